@@ -1,0 +1,13 @@
+"""Errors that a user can act on. The command line prints them as one message, with no traceback."""
+
+
+class TorchtubesError(Exception):
+    """Base of every error whose message names the cause and the remedy."""
+
+
+class InputError(TorchtubesError, ValueError):
+    """A file, tensor or option cannot be used as given."""
+
+
+class WeightsError(TorchtubesError, RuntimeError):
+    """A network's weights are missing or unreadable."""

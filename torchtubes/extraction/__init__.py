@@ -1,0 +1,1 @@
+"""Tube extraction: from frames to ranked tubes."""

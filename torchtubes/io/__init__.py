@@ -1,0 +1,1 @@
+"""Video in, result files, truth files and weights."""

@@ -1,0 +1,75 @@
+"""Hot functions: pure tensor code with static shapes, compiled on request."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+Args = ParamSpec("Args")
+Result = TypeVar("Result")
+
+
+class Compiler:
+    """Compiles each hot function once, with ``torch.compile``'s keyword ``options``."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = {"fullgraph": True, "dynamic": False} | options
+        self.compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"options": self.options, "compiled": {}}
+
+    def run(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+        if function not in self.compiled:
+            self.compiled[function] = torch.compile(function, **self.options)
+        torch.compiler.cudagraph_mark_step_begin()
+        # One function serves several pyramid levels and frame sizes, each a graph of its own.
+        with torch._dynamo.config.patch(recompile_limit=256):
+            result = self.compiled[function](*args, **kwargs)
+        if self.options.get("mode") in ("reduce-overhead", "max-autotune"):
+            return tree_map(Tensor.clone, result)  # the next replay of a CUDA graph overwrites its outputs
+        return result
+
+
+_compiler: ContextVar[Compiler | None] = ContextVar("compiler", default=None)
+
+
+@contextmanager
+def compiling(compiler: Compiler | None) -> Iterator[None]:
+    """Within the block, this thread's hot functions run through ``compiler``."""
+    token = _compiler.set(compiler)
+    try:
+        yield
+    finally:
+        _compiler.reset(token)
+
+
+def hot(function: Callable[Args, Result]) -> Callable[Args, Result]:
+    """Marks a function that returns only tensors, never synchronises and leaves its inputs unchanged."""
+
+    @functools.wraps(function)
+    def call(*args: Args.args, **kwargs: Args.kwargs) -> Result:
+        if torch.compiler.is_compiling() or (compiler := _compiler.get()) is None:
+            return function(*args, **kwargs)
+        return compiler.run(function, *args, **kwargs)
+
+    return call
+
+
+def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor) -> Result:
+    """Applies ``function`` to ``size`` rows of ``batches`` at a time and joins its tensor, or tuple of tensors.
+
+    While compiling, the last chunk is padded to ``size``, so that a video's length never causes a new graph.
+    """
+    results = []
+    for chunk in zip(*(batch.split(size) for batch in batches), strict=True):
+        if _compiler.get() is not None:
+            rows = torch.arange(size, device=chunk[0].device).clamp(max=len(chunk[0]) - 1)
+            chunk = tuple(part[rows] for part in chunk)
+        results.append(function(*chunk))
+    return tree_map(lambda *parts: (torch.cat(parts) if len(parts) > 1 else parts[0])[: len(batches[0])], *results)

@@ -1,0 +1,45 @@
+"""Hinge-loss linear SVMs, many at once."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class LinearSVMs(NamedTuple):
+    weights: Tensor  # [K, D]
+    biases: Tensor  # [K]
+
+    def score(self, features: Tensor) -> Tensor:
+        """Every SVM's margin on ``features`` (Tensor[..., D]), as Tensor[..., K]."""
+        return features @ self.weights.T + self.biases
+
+
+def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, steps: int = 200) -> LinearSVMs:
+    """Minimises ½‖w‖² + ½(b / bias_scale)² + Σ |cost| · max(0, 1 − sign(cost) · (w·x + b)) for each of K SVMs.
+
+    The hinge has no gradient at the margin, so the descent runs on the dual, which is smooth: accelerated
+    projected gradient steps, with no learning rate to tune.
+
+    Args:
+        features (Tensor[N, D] or Tensor[K, N, D]): samples, shared by all SVMs or one set for each.
+        costs (Tensor[K, N]): positive for a positive sample, negative for a negative, zero to leave it out.
+    """
+    samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale)
+    costs = costs[:, None]  # [K, 1, N]
+    signs, low, high = costs.sign(), costs.clamp(max=0), costs.clamp(min=0)
+
+    # Steps in proportion to cost keep a few costly positives from converging last.
+    gains = costs.abs()
+    probe = gains.sqrt()
+    for _ in range(6):  # power iteration for the largest curvature
+        probe = torch.nn.functional.normalize(probe, dim=-1)
+        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ samples.mT)
+    rates = gains / (1.1 * probe.norm(dim=-1, keepdim=True)).clamp(min=1e-12)
+
+    duals = ahead = torch.zeros_like(costs)
+    for step in range(steps):
+        updated = torch.addcmul(ahead, rates, signs - ahead @ samples @ samples.mT).clamp(low, high)
+        duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
+    solution = (duals @ samples)[:, 0]
+    return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
