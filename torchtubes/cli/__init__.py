@@ -1,0 +1,36 @@
+"""The ``torchtubes`` command."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from torchtubes.errors import TorchtubesError
+from torchtubes.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"torchtubes {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Find the moving objects in unlabelled video and turn them into detector training data."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command line and exits. A fault that the user can mend is one message, with exit status 1."""
+    try:
+        app(arguments, prog_name="torchtubes")
+    except (TorchtubesError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,56 @@
+"""Folders of result files, and finding the videos that they describe."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchtubes.errors import InputError
+from torchtubes.io.video.paths import fingerprint
+from torchtubes.tubes import Tubes
+
+RESULT_SUFFIX = ".tubes.json"
+FAILURE_SUFFIX = ".failed.json"
+
+
+def find_results(folder: str | os.PathLike[str]) -> list[Path]:
+    """Every result file under ``folder``, sorted. A result file stands for itself."""
+    root = Path(folder)
+    if root.is_file() and root.name.endswith(RESULT_SUFFIX):
+        return [root]
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give the --out folder of `torchtubes extract`.")
+    # macOS leaves a ._name beside each file on foreign disks.
+    results = sorted(path for path in root.rglob(f"*{RESULT_SUFFIX}") if not path.name.startswith("._"))
+    if not results:
+        raise InputError(f"{root} holds no *{RESULT_SUFFIX} files. Give the --out folder of `torchtubes extract`.")
+    return results
+
+
+def result_name(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> str:
+    """``day1/clip`` for ``folder/day1/clip.tubes.json``."""
+    relative = Path(path).name if Path(path) == Path(folder) else Path(path).relative_to(folder).as_posix()
+    return relative.removesuffix(RESULT_SUFFIX)
+
+
+def locate_video(tubes: Tubes, video_root: str | os.PathLike[str] | None = None) -> Path:
+    """The unchanged video that ``tubes`` came from: under ``video_root`` if it is there, else where it was."""
+    if tubes.video.path is None:
+        raise InputError("These tubes came from frames in memory, so they name no video. Extract from a file instead.")
+    recorded = Path(tubes.video.path)
+    changed = None
+    for path in _candidates(recorded, video_root):
+        if path.exists():
+            if tubes.video.fingerprint in (None, fingerprint(path)):
+                return path
+            changed = changed or path
+    if changed is not None:
+        raise InputError(f"{changed} has changed since its tubes were found. Run `torchtubes extract` on it again.")
+    elsewhere = "" if video_root is None else f", and it is not under {video_root}"
+    raise InputError(f"{recorded} is missing{elsewhere}. Give the folder that it has moved to as --video-root.")
+
+
+def _candidates(recorded: Path, video_root: str | os.PathLike[str] | None) -> Iterator[Path]:
+    if video_root is not None:
+        for start in range(bool(recorded.anchor), len(recorded.parts)):  # the longest tail of the old path first
+            yield Path(video_root, *recorded.parts[start:]).absolute()
+    yield recorded

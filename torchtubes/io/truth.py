@@ -1,0 +1,139 @@
+"""True boxes, from MOTChallenge text, one ``x,y,w,h`` line per frame, or a folder of masks."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchtubes.errors import InputError
+from torchtubes.io.text import read_lines
+from torchtubes.io.video.folder import open_image
+from torchtubes.io.video.paths import frame_files
+
+# For each annotated frame, each object's xyxy box.
+_Annotations = dict[int, dict[int, tuple[float, float, float, float]]]
+_FORMS = "frame,id,left,top,width,height,... or x,y,w,h"
+_VOID = 255  # DAVIS marks undecided pixels so
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Truth:
+    """``N`` objects over ``T`` annotated frames, laid out as ``Tubes`` is.
+
+    Attributes:
+        boxes (Tensor[N, T, 4]): xyxy in pixels from 0; zero where the object is absent.
+        visible (Tensor[N, T]): whether the object has a box in the frame.
+        ids (Tensor[N]): the objects' ids.
+        frames (Tensor[T]): the annotated frames, ascending, counted from 0.
+    """
+
+    boxes: Tensor
+    visible: Tensor
+    ids: Tensor
+    frames: Tensor
+
+
+def read_truth(path: str | os.PathLike[str]) -> Truth:
+    """Reads a text file or a folder of masks onto the CPU."""
+    path = Path(path)
+    annotations = _read_masks(path) if path.is_dir() else _read_text(path)
+    frames = sorted(annotations)
+    ids = sorted({object_id for objects in annotations.values() for object_id in objects})
+    if not ids:
+        raise InputError(f"{path} holds no true box.")
+    row_of = {object_id: row for row, object_id in enumerate(ids)}
+    table = np.zeros((len(ids), len(frames), 4), dtype=np.float32)
+    for column, frame in enumerate(frames):
+        for object_id, box in annotations[frame].items():
+            table[row_of[object_id], column] = box
+    boxes = torch.from_numpy(table)
+    return Truth(
+        boxes=boxes,
+        visible=boxes[..., 2] > boxes[..., 0],
+        ids=torch.tensor(ids, device="cpu"),
+        frames=torch.tensor(frames, device="cpu"),
+    )
+
+
+def _read_text(path: Path) -> _Annotations:
+    rows = _read_rows(path)
+    if not rows:
+        return {}
+    first_line, first = next(iter(rows.items()))
+    for line, row in rows.items():
+        if len(row) != len(first) or not (len(row) == 4 or len(row) >= 6):
+            beside = f", and line {first_line} has {len(first)}" if len(row) != len(first) else ""
+            raise InputError(f"{path}, line {line} has {len(row)} numbers{beside}. Each line must be {_FORMS}.")
+    return _from_lines(path, rows) if len(first) == 4 else _from_mot(path, rows)
+
+
+def _read_rows(path: Path) -> dict[int, list[float]]:
+    rows: dict[int, list[float]] = {}
+    for line, text in read_lines(path).items():
+        cells = [cell.strip("\"'") for cell in re.split(r"\s*[,;]\s*|\s+", text.rstrip(",; \t"))]
+        if not any(cells) or (not rows and not any(re.fullmatch(r"[-+.\d]+", cell) for cell in cells)):
+            continue  # an empty row, or a heading
+        try:
+            rows[line] = [float(cell) for cell in cells]
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {text[:80]!r} is not a row of numbers ({_FORMS}).") from error
+    return rows
+
+
+def _from_lines(path: Path, rows: dict[int, list[float]]) -> _Annotations:
+    annotations: _Annotations = {}
+    for frame, (line, (x, y, width, height)) in enumerate(rows.items()):
+        absent = math.isnan(x + y + width + height) or width == height == 0
+        annotations[frame] = {} if absent else {1: _box(path, line, x, y, width, height)}
+    return annotations
+
+
+def _from_mot(path: Path, rows: dict[int, list[float]]) -> _Annotations:
+    annotations: _Annotations = {}
+    for line, (frame, object_id, left, top, width, height, *rest) in rows.items():
+        if not (frame.is_integer() and object_id.is_integer() and 1 <= frame < 2**31 and abs(object_id) < 2**31):
+            raise InputError(
+                f"{path}, line {line} has frame {frame:g} and id {object_id:g}. "
+                "In MOTChallenge text both are whole numbers, and frames count from 1."
+            )
+        objects = annotations.setdefault(int(frame) - 1, {})
+        if rest and rest[0] == 0:  # flagged as not to be scored
+            continue
+        if int(object_id) in objects:
+            raise InputError(f"{path}, line {line} gives id {object_id:g} a second box in frame {frame:g}.")
+        objects[int(object_id)] = _box(path, line, left - 1, top - 1, width, height)
+    return annotations
+
+
+def _box(path: Path, line: int, x: float, y: float, width: float, height: float) -> tuple[float, float, float, float]:
+    if not (width > 0 and height > 0 and math.isfinite(x + y + width + height)):
+        raise InputError(f"{path}, line {line}: a box needs a place and a size above 0, got {width:g}x{height:g}.")
+    return x, y, x + width, y + height
+
+
+def _read_masks(folder: Path) -> _Annotations:
+    files = frame_files(folder)
+    numbers = [int(found[-1]) if (found := re.findall(r"\d+", file.stem)) else None for file in files]
+    if None in numbers or len(set(numbers)) != len(files):
+        raise InputError(f"Each mask in {folder} must be named by its frame's number, such as 00000.png.")
+    return {number or 0: _mask_boxes(file) for number, file in zip(numbers, files, strict=True)}
+
+
+def _mask_boxes(file: Path) -> dict[int, tuple[float, float, float, float]]:
+    with open_image(file) as image:
+        if image.mode == "P":
+            labels = np.array(image)
+            labels[labels == _VOID] = 0
+        else:
+            labels = np.array(image.convert("L"))
+            labels = labels > 127 if labels.max() > 127 else labels
+    boxes = {}
+    for label in np.unique(labels[labels > 0]):
+        rows, columns = np.nonzero(labels == label)
+        boxes[int(label)] = (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
+    return boxes

@@ -1,0 +1,73 @@
+"""Video in: files, folders of frames, tensors and decord readers, all numbered as a player shows them."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+from torch import Tensor
+
+from torchtubes.errors import InputError
+from torchtubes.io.video.base import Chunk, Selection, Video
+from torchtubes.io.video.file import FileVideo
+from torchtubes.io.video.folder import FolderVideo
+from torchtubes.io.video.paths import fingerprint
+from torchtubes.io.video.tensor import TensorVideo
+from torchtubes.io.video.via_decord import DecordVideo
+
+if TYPE_CHECKING:
+    from decord import VideoReader
+
+__all__ = ["DECODERS", "Chunk", "Selection", "Video", "VideoSource", "open_video", "read_frames"]
+
+VideoSource: TypeAlias = Union[str, os.PathLike[str], Tensor, "VideoReader"]
+DECODERS = ("pyav", "decord")
+
+
+def open_video(
+    source: VideoSource,
+    *,
+    decoder: str = "pyav",
+    start_seconds: float | None = None,
+    end_seconds: float | None = None,
+    stride: int = 1,
+) -> Video:
+    """Checks a video and returns it, ready to be read in chunks.
+
+    Args:
+        source: a local file, a folder of frames, a uint8 ``Tensor[T, 3, H, W]`` or a ``decord.VideoReader``.
+        decoder: what decodes a file: "pyav" or "decord".
+        start_seconds: frames before this time are left out. The first frame is at 0.
+        end_seconds: frames at or after this time are left out.
+        stride: of the remaining frames, the first and every ``stride``-th after it are read.
+    """
+    video = _open(source, decoder, Selection(start_seconds, end_seconds, stride))
+    if video.info.path is not None:
+        video.info = replace(video.info, fingerprint=fingerprint(Path(video.info.path)))
+    return video
+
+
+def read_frames(source: VideoSource, indices: Iterable[int]) -> Iterator[tuple[int, Tensor]]:
+    """Yields ``(index, uint8 Tensor[3, H, W])`` for each distinct index, in ascending order."""
+    return _open(source, "pyav", Selection()).read(indices)
+
+
+def _open(source: VideoSource, decoder: str, selection: Selection) -> Video:
+    if decoder not in DECODERS:
+        raise InputError(f"Unknown decoder {decoder!r}. Choose from: {', '.join(DECODERS)}.")
+    if isinstance(source, Tensor):
+        return TensorVideo(source, selection)
+    if isinstance(source, str | os.PathLike):
+        if "://" in os.fspath(source):
+            raise InputError(f"{source} is a URL, and only local files are read. Download it first.")
+        path = Path(os.path.abspath(source))  # noqa: PTH100 (resolve() would rename a linked video)
+        if path.is_dir():
+            return FolderVideo(path, selection)
+        return DecordVideo.from_file(path, selection) if decoder == "decord" else FileVideo(path, selection)
+    if (decord := sys.modules.get("decord")) and isinstance(source, decord.VideoReader):
+        return DecordVideo.from_reader(source, selection)
+    raise InputError(
+        f"A video is a path, a uint8 tensor [T, 3, H, W] or a decord.VideoReader, got {type(source).__name__}."
+    )

@@ -1,0 +1,133 @@
+"""What every kind of video shares: choosing frames, limits on their size, and gathering them into chunks."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchtubes.errors import InputError
+from torchtubes.tubes import VideoInfo
+
+MIN_SIDE = 16
+MAX_SIDE = 8192
+
+
+class Chunk(NamedTuple):
+    frames: Tensor  # uint8 [n, 3, H, W], upright and full size
+    indices: list[int]
+    timestamps: list[float] | None
+
+
+class Frame(NamedTuple):
+    number: int
+    seconds: float | None
+    pixels: Callable[[], Tensor]  # deferred, so that a skipped frame is never converted
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which frames to process."""
+
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.stride, int) or self.stride < 1:
+            raise InputError(f"The stride must be a whole number of at least 1, got {self.stride!r}.")
+        if not 0 <= self.start < math.inf:
+            raise InputError(f"The start must be 0 seconds or later, got {self.start_seconds}.")
+        if self.end_seconds is not None and not self.start < self.end_seconds < math.inf:
+            raise InputError(f"The end must be a time after the start ({self.start:g} s), got {self.end_seconds}.")
+
+    @property
+    def start(self) -> float:
+        return self.start_seconds or 0.0
+
+    @property
+    def end(self) -> float:
+        return math.inf if self.end_seconds is None else self.end_seconds
+
+
+def check_frame_size(name: str, width: int, height: int) -> None:
+    if min(width, height) < MIN_SIDE or max(width, height) > MAX_SIDE:
+        raise InputError(
+            f"{name} has frames of {width}x{height}, and each side must be {MIN_SIDE} to {MAX_SIDE} pixels. Resize it."
+        )
+
+
+class Video(ABC):
+    """An opened video. It holds no file open between reads, and can be read any number of times.
+
+    Attributes:
+        info: its size is known at once; ``info.frames`` is true once :meth:`chunks` has run to its end.
+        expected_frames: about how many frames :meth:`chunks` will yield, or None where the file does not say.
+    """
+
+    def __init__(self, info: VideoInfo, selection: Selection, *, length: int | None, timed: bool) -> None:
+        self.info, self.selection = info, selection
+        self.name = info.path or "The video"
+        check_frame_size(self.name, info.width, info.height)
+        if not timed and (selection.start or selection.end_seconds is not None):
+            raise InputError(f"{self.name} has no timestamps, so a time range means nothing. Leave the range out.")
+        if length is not None and info.fps:
+            length = max(0, round(min(length, selection.end * info.fps) - selection.start * info.fps))
+        self.expected_frames = None if length is None else math.ceil(length / selection.stride)
+
+    @abstractmethod
+    def _scan(self) -> Iterator[Frame]:
+        """Yields consecutive frames, from the selection's start or before it to the end of the video."""
+
+    def _pick(self, indices: list[int]) -> Iterator[Frame]:
+        """Yields ascending frames, among them those of the sorted ``indices`` that exist."""
+        return self._scan()
+
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        """Yields the selected frames, ``size`` at a time and fewer at the end. Each chunk has memory of its own."""
+        selected = self._selected()
+        shape = (size, self.info.height, self.info.width, 3)
+        while True:
+            # Channels last, as decoders write them: a frame arrives by one plain copy.
+            pixels = torch.empty(shape, dtype=torch.uint8, device="cpu").permute(0, 3, 1, 2)
+            indices, timestamps = [], []
+            for row, frame in enumerate(islice(selected, size)):
+                pixels[row].numpy()[...] = frame.pixels().numpy()  # NumPy's copy starts no thread pool
+                indices.append(frame.number)
+                if frame.seconds is not None:
+                    timestamps.append(frame.seconds)
+            if not indices:
+                return
+            yield Chunk(pixels[: len(indices)], indices, timestamps or None)
+
+    def _selected(self) -> Iterator[Frame]:
+        first, length, seconds = None, 0, 0.0
+        for frame in self._scan():
+            seconds = frame.seconds or 0.0
+            if seconds >= self.selection.end:
+                break
+            length = frame.number + 1
+            if first is None and seconds >= self.selection.start:
+                first = frame.number
+            if first is not None and (frame.number - first) % self.selection.stride == 0:
+                yield frame
+        if first is None:
+            raise InputError(
+                f"{self.name} has no frame in the time range from {self.selection.start:g} s: "
+                f"the nearest is at {seconds:g} s. Widen the range."
+            )
+        self.info = replace(self.info, frames=length)
+
+    def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Tensor]]:
+        """Yields ``(index, uint8 Tensor[3, H, W])`` for each distinct index, in ascending order."""
+        wanted = sorted({int(index) for index in indices})
+        frames = self._pick(wanted)
+        for index in wanted:
+            frame = next((frame for frame in frames if frame.number >= index), None)
+            if frame is None or frame.number != index:
+                raise InputError(f"{self.name} has no frame {index}. Frames count from 0.")
+            yield index, frame.pixels().contiguous()

@@ -1,0 +1,80 @@
+"""Which files are videos and frames, their order, and telling when one has changed."""
+
+import hashlib
+import os
+import re
+import stat
+from pathlib import Path
+
+from torchtubes.errors import InputError
+
+IMAGE_SUFFIXES = frozenset(".avif .bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
+VIDEO_SUFFIXES = frozenset(
+    ".3g2 .3gp .asf .avi .dav .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg .mjpg .mkv .mod "  # noqa: SIM905
+    ".mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m".split()
+)
+_BLOCKS, _BLOCK_BYTES = 64, 1 << 16
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts 2 before 10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())], name
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """The entries that are not hidden, in natural order."""
+    try:
+        names = [entry.name for entry in folder.iterdir()]
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
+    return [folder / name for name in sorted(names, key=natural_key) if not name.startswith(".")]
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """A folder's frames in order: its largest set of images whose names differ only in their numbers.
+
+    So ``cover.jpg`` or ``0001_mask.png`` beside ``0001.jpg`` is no frame. Where no two names are alike, all images are.
+    """
+    images = [path for path in list_folder(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    series: dict[str, list[Path]] = {}
+    for path in images:
+        series.setdefault(re.sub(r"\d+", "0", path.stem.casefold()), []).append(path)
+    longest = max(series.values(), key=len, default=[])
+    if rivals := [files for files in series.values() if files is not longest and len(files) > max(1, len(longest) / 2)]:
+        raise InputError(
+            f"{folder} holds more than one series of frames, such as {longest[0].name} and {rivals[0][0].name}. "
+            "Give each series a folder of its own."
+        )
+    return longest if len(longest) > 1 else images
+
+
+def regular_file_status(path: Path) -> os.stat_result:
+    """Refuses what cannot be a video, above all pipes and devices, on which a read could wait for ever."""
+    try:
+        status = path.stat()
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{path} is not a regular file. Save the video to a file first.")
+    if status.st_size == 0:
+        raise InputError(f"{path} is empty (0 bytes).")
+    return status
+
+
+def fingerprint(path: Path) -> str:
+    """A hash of a file or a folder's frames that survives copying. Past 4 MiB, a file's bytes are sampled evenly."""
+    digest = hashlib.sha256()
+    for file in frame_files(path) if path.is_dir() else [path]:
+        size = regular_file_status(file).st_size
+        digest.update(size.to_bytes(8))
+        blocks = min(_BLOCKS, size // _BLOCK_BYTES + 1)
+        try:
+            with file.open("rb") as stream:
+                for block in range(blocks):
+                    stream.seek(block * max(0, size - _BLOCK_BYTES) // max(1, blocks - 1))
+                    digest.update(stream.read(_BLOCK_BYTES))
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+    return digest.hexdigest()[:32]
