@@ -1,8 +1,8 @@
 """Batches of region graphs that shrink on a fixed schedule, so that no shape depends on a picture's content.
 
-In a connected graph of n regions, the regions' cheapest edges form a forest of at least n / 2 edges, so a round can
-always make exactly the number of merges asked of it, up to n / 2. And the graphs are planar, so 3n slots always hold
-their edges.
+Two facts make this possible. In a connected graph of n regions, the regions' cheapest edges form a forest of at least
+n / 2 edges, so a round can make exactly the number of merges asked of it, up to n / 2. And the graphs are planar, so
+3n slots always hold their edges.
 """
 
 from typing import NamedTuple
@@ -16,105 +16,92 @@ _NEVER = torch.iinfo(torch.int64).max
 
 
 class Graph(NamedTuple):
-    """G graphs of n region slots and E edge slots. Region i of graph g has the index g * n + i.
+    """G graphs with n slots for regions and E for edges.
 
-    Sums hold whole numbers, which float32 adds exactly in whatever order a GPU's threads arrive.
+    All that is summed, here and in the costs, is a whole number. Float32 adds those exactly, so the result depends
+    neither on the order in which a GPU's threads arrive nor on the size of the batch.
     """
 
-    sums: Tensor  # [G, n, F]: a region's pixel count, then whatever else adds up in a merge
-    first: Tensor  # [G, E]: an edge's regions; it is unused when they are the same
+    sums: Tensor  # [G, F, n]: a region's pixel count, then whatever else adds up in a merge
+    owner: Tensor  # [G, n]: the region that has absorbed each slot; a region that is left owns itself
+    first: Tensor  # [G, E]: an edge's two regions, which are the same in an unused edge
     second: Tensor  # [G, E]
-    length: Tensor  # [G, E]: pixel pairs along the border
-    contrast: Tensor  # [G, E]: the sum of their colour distances
+    border: Tensor  # [G, 2, E]: the number of pixel pairs along an edge, and the sum of their distances
 
 
 def take(table: Tensor, index: Tensor) -> Tensor:
-    """Looks up the flat ``index`` (Tensor[G, k]) in ``table`` (Tensor[G, n, ...])."""
-    return table.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, *table.shape[2:])
+    """The columns ``index`` (Tensor[G, k]) of ``table`` (Tensor[G, F, n]), as Tensor[G, F, k]."""
+    return table.gather(2, index[:, None].expand(-1, table.shape[1], -1))
+
+
+def fold(table: Tensor, index: Tensor, columns: Tensor, reduce: str) -> Tensor:
+    """A copy of ``table`` (Tensor[G, F, n]) with ``columns`` (Tensor[G, F, k]) reduced into it at ``index``."""
+    return table.scatter_reduce(2, index[:, None].expand_as(columns), columns, reduce)
 
 
 def slots(table: Tensor) -> Tensor:
-    """The flat index (Tensor[G, n]) of each row of ``table`` (Tensor[G, n, ...])."""
-    return torch.arange(table.shape[0] * table.shape[1], device=table.device).view(table.shape[:2])
+    """The numbers 0 to n - 1 for each graph of ``table`` (Tensor[G, ..., n]), as Tensor[G, n]."""
+    return torch.arange(table.shape[-1], device=table.device).expand(len(table), -1)
 
 
-def fold(table: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tensor:
-    """Reduces ``rows`` (Tensor[G, k, F]) into a copy of ``table`` (Tensor[G, n, F]) at the flat ``index``."""
-    rows = rows.flatten(0, 1)
-    return table.flatten(0, 1).scatter_reduce(0, index.view(-1, 1).expand_as(rows), rows, reduce).view_as(table)
+def gap(table: Tensor, graph: Graph) -> Tensor:
+    """The Euclidean distance (Tensor[G, E]) between the columns of ``table`` at the two ends of each edge."""
+    return take(table, graph.first).sub_(take(table, graph.second)).square_().sum(1).sqrt_()
 
 
-def cheapest_merges(graph: Graph, cost: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """One Borůvka round: each region names its cheapest edge, and the ``count`` cheapest of these are contracted.
+def contract(graph: Graph, cost: Tensor, count: int) -> tuple[Graph, Tensor]:
+    """One Borůvka round: every region names its cheapest edge, and the ``count`` cheapest of those are contracted.
 
     Args:
         cost: Tensor[G, E], float32, not negative. Ties go to the earlier edge.
         count: At most half of the regions that are left.
 
     Returns:
-        The regions that disappear (Tensor[G, count], cheapest edge in no particular place), the edge that each went
-        through, and the region that holds each slot afterwards (Tensor[G, n]).
+        The graph, in the same slots, and the regions that were absorbed (Tensor[G, count], in no particular order).
     """
-    own = slots(graph.sums)
-    # Floats of one sign sort like their bits; with the edge's index below them, no two keys are equal.
-    key = slots(cost).add(cost.view(torch.int32), alpha=1 << 32).masked_fill_(graph.first == graph.second, _NEVER)
-    best = key.new_full((own.numel(),), _NEVER)
-    for end in (graph.first, graph.second):
-        best.scatter_reduce_(0, end.flatten(), key.flatten(), "amin")
-    best = best.view_as(own)
-    edge = (best & 0xFFFFFFFF).clamp_(max=cost.numel() - 1)
-    partner = take(graph.first + graph.second, edge) - own
-    # Of two regions that name each other, the earlier one stays.
-    stays = (take(best, partner.clamp(0, own.numel() - 1)) == best) & (own < partner)
-    chosen = best.masked_fill(stays, _NEVER).topk(count, dim=1, largest=False, sorted=False).indices
-    parent = own.scatter(1, chosen, partner.gather(1, chosen)).flatten()
+    first, second, own = graph.first, graph.second, slots(graph.owner)
+    # Floats of one sign sort like their bits. With the edge's index below them, no two keys are equal.
+    key = cost.view(torch.int32).long().mul_(1 << 32).add_(slots(cost)).masked_fill_(first == second, _NEVER)
+    best = key.new_full(own.shape, _NEVER)
+    for end in (first, second):
+        best.scatter_reduce_(1, end, key, "amin")
+    edge = (best & 0xFFFFFFFF).clamp_(max=cost.shape[1] - 1)
+    a, b = first.gather(1, edge), second.gather(1, edge)
+    # When both ends name an edge, its first region stays.
+    best = best.masked_fill((a == own) & (best.gather(1, b) == best), _NEVER)
+    gone = best.topk(count, dim=1, largest=False, sorted=False).indices
+    parent = own.scatter(1, gone, (a + b).gather(1, gone) - gone)
     for _ in range((count - 1).bit_length()):
-        parent = parent.index_select(0, parent)
-    return own.gather(1, chosen), edge.gather(1, chosen), parent.view_as(own)
-
-
-def merge(graph: Graph, gone: Tensor, parent: Tensor) -> Graph:
-    """Moves the sums and edges of the regions ``gone`` to their ``parent``, as given by :func:`cheapest_merges`."""
-    sums = fold(graph.sums, take(parent, gone), take(graph.sums, gone), "sum")
-    return Graph(sums, take(parent, graph.first), take(parent, graph.second), graph.length, graph.contrast)
+        parent = parent.gather(1, parent)
+    sums = fold(graph.sums, parent.gather(1, gone), take(graph.sums, gone), "sum")
+    return Graph(sums, *(parent.gather(1, old) for old in (graph.owner, first, second)), graph.border), gone
 
 
 @hot
-def compact(graph: Graph, owner: Tensor, count: int) -> tuple[Graph, Tensor, Tensor]:
-    """Packs the ``count`` regions left into as many slots, and joins the edges between the same two regions.
-
-    Args:
-        owner: Tensor[G, n], the region that holds each slot.
+def compact(graph: Graph, count: int) -> tuple[Graph, Tensor, Tensor]:
+    """Packs the ``count`` regions that are left into as many slots, and joins edges between the same two regions.
 
     Returns:
         The smaller graph, the old slot of each new region (Tensor[G, count]) and the new region of each old slot.
     """
     graphs, edges = graph.first.shape
-    own = slots(owner)
-    renamed = take((owner == own).flatten().cumsum(0).sub_(1).view_as(own), owner)
-    kept = owner.new_zeros(graphs * count).scatter_reduce_(0, renamed.flatten(), owner.flatten(), "amax")
-    kept = kept.view(graphs, count)
+    renamed = (graph.owner == slots(graph.owner)).cumsum(1).sub_(1).gather(1, graph.owner)
+    kept = renamed.new_zeros(graphs, count).scatter_reduce_(1, renamed, graph.owner, "amax")
 
-    first, second = take(renamed, graph.first), take(renamed, graph.second)
-    base = slots(kept)[:, :1]
+    first, second = renamed.gather(1, graph.first), renamed.gather(1, graph.second)
     bits = count.bit_length()
-    pair = (torch.maximum(first, second) - base).add_(torch.minimum(first, second), alpha=1 << bits)
-    unused = base << bits  # a loop on the graph's first region
-    # One flat sort is much faster than a sort per row, and each graph's keys stay in its row.
-    pair, order = torch.where(first == second, unused, pair).flatten().sort()
-    pair, order = pair.view(graphs, edges), order.view(graphs, edges)
-    slot = (pair.diff(prepend=pair[:, :1]) != 0).cumsum(1)
+    pair = torch.maximum(first, second).add_(torch.minimum(first, second), alpha=1 << bits)
+    pair, order = _sort_rows(pair.masked_fill_(first == second, 0), 2 * bits)
+    slot = pair.diff(prepend=pair[:, :1]).clamp_(max=1).cumsum(1)
     capacity = min(edges, 3 * count)
-    pair = unused.repeat(1, capacity).scatter_reduce_(1, slot, pair, "amax")
-    length, contrast = (
-        values.new_zeros(graphs, capacity).scatter_add_(1, slot, take(values, order))
-        for values in (graph.length, graph.contrast)
-    )
-    return Graph(take(graph.sums, kept), pair >> bits, (pair & (1 << bits) - 1) + base, length, contrast), kept, renamed
+    pair = pair.new_zeros(graphs, capacity).scatter_reduce_(1, slot, pair, "amax")
+    border = fold(graph.border.new_zeros(graphs, 2, capacity), slot, take(graph.border, order), "sum")
+    owner = slots(kept).contiguous()
+    return Graph(take(graph.sums, kept), owner, pair >> bits, pair & (1 << bits) - 1, border), kept, renamed
 
 
-def schedule(regions: int, target: int, rounds: int) -> list[int]:
-    """Splits the merges from ``regions`` to ``target`` (at least half as many) evenly over up to ``rounds`` rounds."""
-    merges = regions - target
-    rounds = min(rounds, merges)
-    return [(merges + late) // rounds for late in range(rounds)]
+def _sort_rows(keys: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+    """``keys.sort(1)`` for keys below ``2 ** bits``, as one flat sort: only that gets PyTorch's radix sort on a CPU."""
+    row = torch.arange(len(keys), device=keys.device)[:, None]
+    order = (keys + (row << bits)).flatten().argsort().view_as(keys).sub_(row, alpha=keys.shape[1])
+    return keys.gather(1, order), order

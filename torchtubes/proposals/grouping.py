@@ -1,63 +1,100 @@
-"""Hierarchical grouping."""
+"""Hierarchical grouping of segments by colour, texture, size and fill, and by motion when there is flow."""
 
 import torch
 from torch import Tensor
 
 from torchtubes.ops.hot import hot
-from torchtubes.proposals.graph import Graph, cheapest_merges, compact, fold, merge, schedule, slots, take
+from torchtubes.proposals.graph import Graph, compact, contract, fold, gap, slots, take
+from torchtubes.proposals.pixels import BINS, MOTION_UNIT
+from torchtubes.proposals.ranking import objectness
 
-P = dict(c=1.0, t=1.0, s=1.0, f=1.0, b=0.0, rounds=3, pairs=0, rel=0.0, rs=0.0)
+_HISTOGRAMS = slice(1, 1 + 6 * BINS)  # rows of Graph.sums, between the pixel count and the flow
+_WHOLE = 1024  # what each histogram is normalised to
+_TEXTURE, _BORDER, _SPAN, _MOTION = 0.3, 0.5, 3.0, 1.0  # weights, against colour's 1
+_CLEAR_BORDER = 30  # grey levels
+_FEW = 16  # regions; below this, packing them costs more than it saves
+_PAIR = 0.6  # the score of two neighbours, against that of the same pixels as one region
+
+
+def group(graph: Graph, labels: Tensor, bins: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Merges segments until one is left, two rounds per halving, and lists the candidates met on the way.
+
+    Args:
+        graph, labels: A result of :func:`segment`.
+        bins: A result of :func:`histogram_bins`.
+        width: The image's, in pixels.
+
+    Returns:
+        Each candidate's extent (Tensor[G, 4, N]) and score (Tensor[G, N]). An unused place scores 0.
+    """
+    pixels, regions = labels.shape[1], graph.sums.shape[2]
+    graph, extent = describe(graph, labels, bins, width)
+    if regions == 1:
+        return extent, graph.sums[:, 0]
+    extents, scores = [], []
+    while regions > 1:
+        merges = regions // 2
+        for count in filter(None, (merges // 2, merges - merges // 2)):
+            graph, extent, found, score = _group_round(graph, extent, count, pixels)
+            extents.append(found)
+            scores.append(score / regions**0.5)  # as in the paper, what comes late in a hierarchy ranks high
+            regions -= count
+        if regions >= _FEW:
+            graph, kept, _ = compact(graph, regions)
+            extent = take(extent, kept)
+    return torch.cat(extents, 2), torch.cat(scores, 1)
 
 
 @hot
 def describe(graph: Graph, labels: Tensor, bins: Tensor, width: int) -> tuple[Graph, Tensor]:
-    graphs, regions, _ = graph.sums.shape
-    local = (labels - slots(graph.sums)[:, :1])[:, None]
-    cell = bins.long().add_(local, alpha=16)
-    counts = bins.new_zeros(graphs, 6, regions * 16).scatter_add_(2, cell, bins.new_ones(()).expand_as(bins))
-    counts = counts.view(graphs, 6, regions, 16).transpose(1, 2).flatten(2)
-    pixel = torch.arange(labels.shape[1], device=labels.device)
+    """Swaps the segments' colour sums for histograms, and finds their extents (Tensor[G, 4, n]).
+
+    An extent is (-x1, -y1, x2, y2), so that the extent of a union is a maximum.
+    """
+    sums = graph.sums
+    graphs, _, regions = sums.shape
+    cell = bins.long().mul_(regions).add_(labels[:, None])
+    counts = sums.new_zeros(graphs, 6, BINS * regions).scatter_add_(2, cell, sums.new_ones(()).expand_as(cell))
+    pixel = slots(labels)[0]
     x, y = pixel % width, pixel // width
     sides = torch.stack([-x, -y, x + 1, y + 1]).float().expand(graphs, 4, -1)
-    extent = sides.new_full((graphs, 4, regions), -torch.inf).scatter_reduce_(2, local.expand_as(sides), sides, "amax")
-    return graph._replace(sums=torch.cat([graph.sums[..., :1], counts], 2)), extent.transpose(1, 2).contiguous()
+    extent = fold(sums.new_full((graphs, 4, regions), -torch.inf), labels, sides, "amax")
+    return graph._replace(sums=torch.cat([sums[:, :1], counts.view(graphs, -1, regions), sums[:, 4:]], 1)), extent
 
 
 def group_cost(graph: Graph, joint: Tensor, pixels: int) -> Tensor:
-    share = graph.sums / graph.sums[..., :1]
-    overlap = torch.minimum(take(share, graph.first), take(share, graph.second))
-    colour, texture = (1 - overlap[..., 1:].unflatten(2, (2, -1)).sum(3) / 3).unbind(2)
-    sizes = graph.sums[..., 0].contiguous()
-    size = take(sizes, graph.first) + take(sizes, graph.second)
-    area = (joint[..., 0] + joint[..., 2]) * (joint[..., 1] + joint[..., 3])
-    border = graph.contrast / graph.length.clamp(min=1)
-    cost = P["c"] * colour + P["t"] * texture + (P["s"] * size + P["f"] * (area - size)) / pixels
-    return (
-        cost + P["b"] * border / (border + 30) + P["rel"] * (1 - size / area) + P["rs"] * (area / pixels).sqrt()
-    ).clamp(min=0)
+    """The dissimilarity (Tensor[G, E]) across each edge, whose two regions have the extent ``joint`` together."""
+    means = graph.sums / graph.sums[:, :1]
+    shares = (means[:, _HISTOGRAMS] * _WHOLE).floor_()
+    shared = torch.minimum(take(shares, graph.first), take(shares, graph.second))
+    colour, texture = (1 - shared.unflatten(1, (2, -1)).sum(2) / (3 * _WHOLE)).unbind(1)
+    left, top, right, bottom = joint.unbind(1)
+    # The paper's size and fill terms add up to the joint box's share of the image.
+    area = (left + right) * (top + bottom) / pixels
+    length, contrast = graph.border.unbind(1)
+    border = contrast / (contrast + _CLEAR_BORDER * length).clamp_(min=1)
+    cost = colour + _TEXTURE * texture + area + _SPAN * area.sqrt() + _BORDER * border
+    if means.shape[1] > _HISTOGRAMS.stop:
+        cost += gap(means[:, _HISTOGRAMS.stop :].round(), graph).clamp_(max=MOTION_UNIT) * (_MOTION / MOTION_UNIT)
+    return cost
+
+
+def candidates(graph: Graph, extent: Tensor, joint: Tensor) -> tuple[Tensor, Tensor]:
+    """The extents (Tensor[G, 4, n + E]) and scores of every region, then of every pair of neighbours."""
+    used = graph.first != graph.second
+    border = graph.border * used[:, None]
+    outline = fold(fold(torch.zeros_like(extent[:, :2]), graph.first, border, "sum"), graph.second, border, "sum")
+    single = torch.cat([graph.sums[:, :1], outline], 1)  # [G, (size, outline length, outline contrast), n]
+    pair = take(single, graph.first) + take(single, graph.second)
+    pair[:, 1:].sub_(border, alpha=2)
+    found = torch.cat([extent, joint], 2)
+    weight = torch.cat([graph.owner == slots(graph.owner), used * _PAIR], 1)
+    return found, objectness(found, *torch.cat([single, pair], 2).unbind(1)) * weight
 
 
 @hot
-def group_round(graph: Graph, extent: Tensor, owner: Tensor, count: int, pixels: int):  # noqa
+def _group_round(graph: Graph, extent: Tensor, count: int, pixels: int) -> tuple[Graph, Tensor, Tensor, Tensor]:
     joint = torch.maximum(take(extent, graph.first), take(extent, graph.second))
-    gone, edge, parent = cheapest_merges(graph, group_cost(graph, joint, pixels), count)
-    root = take(parent, gone)
-    extent = fold(extent, root, take(extent, gone), "amax")
-    found = torch.cat([take(extent, root), take(joint, edge)], 1)
-    return merge(graph, gone, parent), extent, take(parent, owner), found
-
-
-def group(graph: Graph, extent: Tensor, pixels: int) -> list[tuple[Tensor, float]]:
-    found = [(extent, extent.shape[1])]
-    while (regions := graph.sums.shape[1]) > 1:
-        target = (regions + 1) // 2
-        owner = slots(graph.sums)
-        if P["pairs"]:
-            found.append((torch.maximum(take(extent, graph.first), take(extent, graph.second)), regions * P["pairs"]))
-        for count in schedule(regions, target, P["rounds"]):
-            graph, extent, owner, new = group_round(graph, extent, owner, count, pixels)
-            regions -= count
-            found.append((new, regions))
-        graph, kept, _ = compact(graph, owner, target)
-        extent = take(extent, kept)
-    return found
+    found, score = candidates(graph, extent, joint)
+    graph, gone = contract(graph, group_cost(graph, joint, pixels), count)
+    return graph, fold(extent, graph.owner.gather(1, gone), take(extent, gone), "amax"), found, score

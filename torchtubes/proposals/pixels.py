@@ -1,62 +1,65 @@
-"""Per-pixel work: colour spaces, the pixel graph, and the histogram bins of colour and texture."""
-
-from collections.abc import Callable
+"""Per-pixel work: the planes of each colour space, the pixel graph, and each pixel's histogram bins."""
 
 import torch
 import torch.nn.functional as F
-from kornia.color import rgb_to_hsv, rgb_to_lab
 from torch import Tensor
 
 from torchtubes.ops.hot import hot
+from torchtubes.proposals.colour import SPACES
 from torchtubes.proposals.graph import Graph, slots
 
-P = dict(blur=0.1, cb=16)
-
-
-def _hsv(rgb: Tensor) -> Tensor:
-    h, s, v = rgb_to_hsv(rgb).unbind(1)
-    return torch.stack([v, h / (2 * torch.pi), s], 1)
-
-
-def _lab(rgb: Tensor) -> Tensor:
-    lightness, a, b = rgb_to_lab(rgb).unbind(1)
-    return torch.stack([lightness / 100, a / 100 + 0.5, b / 100 + 0.5], 1)
-
-
-def _rgi(rgb: Tensor) -> Tensor:
-    total = rgb.sum(1, keepdim=True)
-    return torch.cat([total / 3, (rgb[:, :2] + 0.02) / (total + 0.06) * 2 - 1 / 6], 1)
-
-
-SPACES: dict[str, Callable[[Tensor], Tensor]] = {"hsv": _hsv, "lab": _lab, "rgi": _rgi, "rgb": lambda rgb: rgb}
+BINS = 16  # per channel, for colour and for texture
+MOTION_UNIT = 32  # a flow difference of 1 counts as this many grey levels, and no difference counts for more
 
 
 @hot
-def colour_planes(images: Tensor, spaces: tuple[str, ...]) -> Tensor:
-    rgb = images.float().contiguous() / 255
-    planes = torch.stack([SPACES[name](rgb) for name in spaces], 1).flatten(0, 1)
-    return planes.mul_(255).round_().clamp_(0, 255)
+def pixel_planes(images: Tensor, flow: Tensor | None, spaces: tuple[str, ...]) -> Tensor:
+    """Each image (Tensor[B, 3, H, W], uint8) in each colour space, followed by its flow (Tensor[B, 2, h, w]) if given.
+
+    Returns:
+        Tensor[B * len(spaces), 3 or 5, H, W]: whole numbers; colours run from 0 to 255.
+    """
+    planes = torch.stack([plane for name in spaces for plane in SPACES[name](images)], 1)
+    planes = planes.mul_(255).clamp_(0, 255).unflatten(1, (len(spaces), 3))
+    if flow is not None:
+        flow = F.interpolate(flow.float().nan_to_num().clamp(-64, 64), images.shape[2:], mode="nearest-exact")
+        planes = torch.cat([planes, (flow * MOTION_UNIT)[:, None].expand(-1, len(spaces), -1, -1, -1)], 2)
+    return planes.flatten(0, 1).round_()
 
 
 @hot
 def pixel_graph(planes: Tensor) -> Graph:
-    graphs, _, height, width = planes.shape
-    sums = F.pad(planes, (0, 0, 0, 0, 1, 0), value=1).flatten(2).transpose(1, 2).contiguous()
-    index = slots(sums).view(graphs, height, width)
-    first = torch.cat([index[:, :, :-1].flatten(1), index[:, :-1].flatten(1)], 1)
-    second = torch.cat([index[:, :, 1:].flatten(1), index[:, 1:].flatten(1)], 1)
-    contrast = torch.cat([planes.diff(dim=dim).square_().sum(1).flatten(1) for dim in (3, 2)], 1).sqrt_().round_()
-    return Graph(sums, first, second, torch.ones_like(contrast), contrast)
+    """The 4-connected graph with one region per pixel of ``planes`` (Tensor[G, C, H, W]), in reading order."""
+    sums = F.pad(planes.flatten(2), (0, 0, 1, 0), value=1)
+    index = slots(sums)[0].view(planes.shape[2:])
+    first = torch.cat([index[:, :-1].flatten(), index[:-1].flatten()]).expand(len(planes), -1)
+    second = torch.cat([index[:, 1:].flatten(), index[1:].flatten()]).expand(len(planes), -1)
+    distance = torch.cat([_length(planes.diff(dim=dim)).flatten(1) for dim in (3, 2)], 1)
+    return Graph(sums, slots(sums), first, second, F.pad(distance[:, None], (0, 0, 1, 0), value=1))
+
+
+def _length(step: Tensor) -> Tensor:
+    squares = step.square_()
+    distance = squares[:, :3].sum(1).sqrt_()
+    if step.shape[1] > 3:
+        distance += squares[:, 3:].sum(1).sqrt_().clamp_(max=MOTION_UNIT)
+    return distance.round_()
 
 
 @hot
 def histogram_bins(planes: Tensor) -> Tensor:
+    """Each pixel's colour bin in three channels, then its texture bin in the same three: Tensor[G, 6, H * W], uint8.
+
+    A texture bin is one of four gradient orientations at one of four strengths.
+    """
     colour = planes[:, :3]
     padded = F.pad(colour, (1, 1, 1, 1), mode="replicate")
     dx = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
     dy = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
     across, down = dx.abs(), dy.abs()
-    orientation = (across - down).sign_().clamp_(min=0) + (dx * dy).sign_().clamp_(min=0) * 2
-    strength = (across + down).mul_(0.25).add_(1).log2_().floor_().clamp_(max=3)
-    bins = torch.cat([(colour / 16).floor_(), orientation + 4 * strength], 1)
-    return bins.flatten(2)
+    # On whole numbers, clamping to [0, 1] is a test for "positive" that is several times faster than a comparison.
+    texture = (across - down).clamp_(0, 1).add_((dx * dy).clamp_(0, 1), alpha=2)
+    strength = across.add_(down)
+    for limit in (3, 11, 27):
+        texture.add_((strength - limit).clamp_(0, 1), alpha=4)
+    return torch.cat([colour * (BINS / 256), texture], 1).flatten(2).to(torch.uint8)

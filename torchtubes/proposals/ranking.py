@@ -1,23 +1,72 @@
-"""Ranking."""
+"""Scores candidates, drops near-duplicates and spreads the first ranks over different places and shapes."""
 
 import torch
 from torch import Tensor
 
 from torchtubes.ops.hot import hot
+from torchtubes.proposals.graph import take
 
-P = dict(step=0.1, side=4, noise=1.0)
+# A grid's cell holds boxes whose sides differ by up to exp(step) and whose centres are about as close.
+_DUPLICATE_STEP = 0.15
+_CROWD_STEPS = (0.3, 0.36, 0.42, 0.48, 0.54, 0.6)
+GRIDS = 1 + len(_CROWD_STEPS)
+_CROWDING = 0.6  # what is taken off a log score for each grid in which a better box has the same cell
+_SHORTLIST = 4  # times the number of boxes asked for
+_SLENDER = 2.5  # longer shapes than this are mostly strips of background
+
+
+def objectness(extent: Tensor, size: Tensor, length: Tensor, contrast: Tensor) -> Tensor:
+    """A positive score (Tensor[G, N]) that favours large, compact regions with a clear outline.
+
+    Args:
+        extent: Tensor[G, 4, N].
+        size, length, contrast: Tensor[G, N]; pixels inside, pixel pairs along the outline and their summed distance.
+    """
+    width, height = (extent[:, :2] + extent[:, 2:]).unbind(1)
+    aspect = torch.maximum(width / height, height / width).clamp_(min=_SLENDER)
+    clarity = (contrast + 10) / (length + 1)  # the whole image has no outline, and gets a faint one
+    return (size * clarity).sqrt_() * clarity / aspect
+
+
+def cells(boxes: Tensor, steps: Tensor, shifts: Tensor) -> Tensor:
+    """The cells (Tensor[B, S, N]) of xyxy ``boxes`` (Tensor[B, 4, N]) in grids of ``steps`` [S] and ``shifts`` [S, 4]."""
+    low, high = boxes[:, None, :2], boxes[:, None, 2:]
+    steps, (level_shift, place_shift) = steps[:, None, None], shifts[..., None].split(2, 1)
+    level = ((high - low).log() / steps + level_shift).floor_()
+    side = ((level - level_shift + 0.5) * steps).exp_()
+    place = ((low + high) * 0.7 / (side * steps) + place_shift).floor_()
+    x, y = (level.long() << 22 | place.long()).unbind(2)
+    return x << 31 | y
+
+
+def leads(cell: Tensor) -> Tensor:
+    """Whether each entry of ``cell`` is the first with its value along the last dimension."""
+    cell, order = cell.sort(dim=-1, stable=True)
+    first = cell.diff(prepend=cell[..., :1] - 1) != 0
+    return torch.zeros_like(first).scatter(-1, order, first)
 
 
 @hot
-def first_distinct(boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    sides = boxes[..., 2:] - boxes[..., :2]
-    level = (sides.log() / (2 * P["step"])).round()
-    place = ((boxes[..., 2:] + boxes[..., :2]) / (2 * P["step"] * (level * 2 * P["step"]).exp())).round()
-    level, place = level.long(), place.long()
-    cell = level[..., 0] << 52 | level[..., 1] << 44 | place[..., 0] << 22 | place[..., 1]
-    cell, order = cell.sort(dim=1, stable=True)
-    fresh = torch.zeros_like(cell, dtype=torch.bool).scatter(1, order, cell.diff(prepend=cell[:, :1] - 1) != 0)
-    fresh &= sides.amin(2) >= P["side"]
-    slot = torch.where(fresh, fresh.cumsum(1) - 1, count).clamp(max=count)
-    packed = boxes.new_zeros(len(boxes), count + 1, 4).scatter_add(1, slot[..., None].expand_as(boxes), boxes)
-    return packed[:, :count], packed[:, :count, 2] > 0
+def best_boxes(extent: Tensor, score: Tensor, shifts: Tensor, min_side: int, count: int) -> tuple[Tensor, Tensor]:
+    """Picks ``count`` boxes per image from candidates' ``extent`` (Tensor[B, 4, N]) and ``score`` (Tensor[B, N]).
+
+    Args:
+        shifts: Tensor[GRIDS, 4] between 0 and 1, the offsets of the grids.
+
+    Returns:
+        The xyxy boxes (Tensor[B, count, 4]), best first and padded with zeros, and which of them are real.
+    """
+    steps = torch.tensor((_DUPLICATE_STEP, *_CROWD_STEPS), dtype=torch.float32, device=score.device)
+    score = score * ((extent[:, :2] + extent[:, 2:]).amin(1) >= min_side)
+    boxes, score = _best(torch.cat([-extent[:, :2], extent[:, 2:]], 1), score, score.shape[1])
+    boxes, score = _best(boxes, score * leads(cells(boxes, steps[:1], shifts[:1]))[:, 0], _SHORTLIST * count)
+    # Cells stand in for non-maximum suppression, which is sequential and quadratic.
+    beaten = (~leads(cells(boxes, steps[1:], shifts[1:]))).sum(1)
+    boxes, score = _best(boxes, score * (beaten * -_CROWDING).exp(), count)
+    boxes, score = (torch.nn.functional.pad(part, (0, count - score.shape[1])) for part in (boxes, score))
+    return (boxes * (score[:, None] > 0)).transpose(1, 2), score > 0
+
+
+def _best(boxes: Tensor, score: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    score, order = score.sort(dim=1, descending=True, stable=True)
+    return take(boxes, order[:, :count]), score[:, :count]
