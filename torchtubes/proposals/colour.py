@@ -17,7 +17,7 @@ _XYZ = ((0.43395, 0.37622, 0.18983), (0.21267, 0.71516, 0.07217), (0.01776, 0.10
 
 def lab(images: Tensor) -> list[Tensor]:
     """CIE L*a*b*, over 100."""
-    levels = torch.arange(256, device=images.device) / 255
+    levels = torch.arange(256, dtype=torch.float32, device=images.device) / 255
     linear = torch.where(levels > 0.04045, ((levels + 0.055) / 1.055) ** 2.4, levels / 12.92)
     r, g, b = linear.index_select(0, images.flatten().int()).view(images.shape).unbind(1)
     xyz = (r * red + g * green + b * blue for red, green, blue in _XYZ)

@@ -8,7 +8,7 @@ from torchtubes.proposals.graph import Graph, compact, contract, fold, gap, slot
 from torchtubes.proposals.pixels import BINS, MOTION_UNIT
 from torchtubes.proposals.ranking import objectness
 
-_HISTOGRAMS = slice(1, 1 + 6 * BINS)  # rows of Graph.sums, between the pixel count and the flow
+_HISTOGRAMS, _FLOW = slice(1, 1 + 6 * BINS), slice(1 + 6 * BINS, None)  # rows of Graph.sums, after the pixel count
 _WHOLE = 1024  # what each histogram is normalised to
 _TEXTURE, _BORDER, _SPAN, _MOTION = 0.3, 0.5, 3.0, 1.0  # weights, against colour's 1
 _CLEAR_BORDER = 30  # grey levels
@@ -74,8 +74,8 @@ def group_cost(graph: Graph, joint: Tensor, pixels: int) -> Tensor:
     length, contrast = graph.border.unbind(1)
     border = contrast / (contrast + _CLEAR_BORDER * length).clamp_(min=1)
     cost = colour + _TEXTURE * texture + area + _SPAN * area.sqrt() + _BORDER * border
-    if means.shape[1] > _HISTOGRAMS.stop:
-        cost += gap(means[:, _HISTOGRAMS.stop :].round(), graph).clamp_(max=MOTION_UNIT) * (_MOTION / MOTION_UNIT)
+    if means.shape[1] > _FLOW.start:
+        cost += gap(means[:, _FLOW].round(), graph).clamp_(max=MOTION_UNIT) * (_MOTION / MOTION_UNIT)
     return cost
 
 
@@ -84,12 +84,12 @@ def candidates(graph: Graph, extent: Tensor, joint: Tensor) -> tuple[Tensor, Ten
     used = graph.first != graph.second
     border = graph.border * used[:, None]
     outline = fold(fold(torch.zeros_like(extent[:, :2]), graph.first, border, "sum"), graph.second, border, "sum")
-    single = torch.cat([graph.sums[:, :1], outline], 1)  # [G, (size, outline length, outline contrast), n]
+    single = torch.cat([graph.sums[:, :1], outline, graph.sums[:, _FLOW]], 1)
     pair = take(single, graph.first) + take(single, graph.second)
-    pair[:, 1:].sub_(border, alpha=2)
+    pair[:, 1:3].sub_(border, alpha=2)  # the border between two regions is not part of their outline
     found = torch.cat([extent, joint], 2)
     weight = torch.cat([graph.owner == slots(graph.owner), used * _PAIR], 1)
-    return found, objectness(found, *torch.cat([single, pair], 2).unbind(1)) * weight
+    return found, objectness(found, torch.cat([single, pair], 2)) * weight
 
 
 @hot

@@ -1,10 +1,12 @@
 """Scores candidates, drops near-duplicates and spreads the first ranks over different places and shapes."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.ops.hot import hot
 from torchtubes.proposals.graph import take
+from torchtubes.proposals.pixels import MOTION_UNIT
 
 # A grid's cell holds boxes whose sides differ by up to exp(step) and whose centres are about as close.
 _DUPLICATE_STEP = 0.15
@@ -12,24 +14,31 @@ _CROWD_STEPS = (0.3, 0.36, 0.42, 0.48, 0.54, 0.6)
 GRIDS = 1 + len(_CROWD_STEPS)
 _CROWDING = 0.6  # what is taken off a log score for each grid in which a better box has the same cell
 _SHORTLIST = 4  # times the number of boxes asked for
+_MOVING = 4  # a region in clear motion scores 1 + this many times as much as a still one
 _SLENDER = 2.5  # longer shapes than this are mostly strips of background
 
 
-def objectness(extent: Tensor, size: Tensor, length: Tensor, contrast: Tensor) -> Tensor:
-    """A positive score (Tensor[G, N]) that favours large, compact regions with a clear outline.
+def objectness(extent: Tensor, sums: Tensor) -> Tensor:
+    """A positive score (Tensor[G, N]) that favours large, compact regions that have a clear outline and that move.
 
     Args:
         extent: Tensor[G, 4, N].
-        size, length, contrast: Tensor[G, N]; pixels inside, pixel pairs along the outline and their summed distance.
+        sums: Tensor[G, 3 or 5, N]: the pixels inside, the pixel pairs along the outline and their distances, and
+            the flow inside if there is one.
     """
+    size, length, contrast = sums[:, :3].unbind(1)
     width, height = (extent[:, :2] + extent[:, 2:]).unbind(1)
     aspect = torch.maximum(width / height, height / width).clamp_(min=_SLENDER)
     clarity = (contrast + 10) / (length + 1)  # the whole image has no outline, and gets a faint one
-    return (size * clarity).sqrt_() * clarity / aspect
+    score = (size * clarity).sqrt_() * clarity / aspect
+    if sums.shape[1] > 3:
+        speed = sums[:, 3:].square().sum(1).sqrt_() / (size * MOTION_UNIT)
+        score *= 1 + _MOVING * speed.clamp_(max=1)
+    return score
 
 
 def cells(boxes: Tensor, steps: Tensor, shifts: Tensor) -> Tensor:
-    """The cells (Tensor[B, S, N]) of xyxy ``boxes`` (Tensor[B, 4, N]) in grids of ``steps`` [S] and ``shifts`` [S, 4]."""
+    """Numbers (Tensor[B, S, N]) the cells of xyxy ``boxes`` (Tensor[B, 4, N]) in S grids over size and position."""
     low, high = boxes[:, None, :2], boxes[:, None, 2:]
     steps, (level_shift, place_shift) = steps[:, None, None], shifts[..., None].split(2, 1)
     level = ((high - low).log() / steps + level_shift).floor_()
@@ -63,7 +72,7 @@ def best_boxes(extent: Tensor, score: Tensor, shifts: Tensor, min_side: int, cou
     # Cells stand in for non-maximum suppression, which is sequential and quadratic.
     beaten = (~leads(cells(boxes, steps[1:], shifts[1:]))).sum(1)
     boxes, score = _best(boxes, score * (beaten * -_CROWDING).exp(), count)
-    boxes, score = (torch.nn.functional.pad(part, (0, count - score.shape[1])) for part in (boxes, score))
+    boxes, score = (F.pad(part, (0, count - score.shape[1])) for part in (boxes, score))
     return (boxes * (score[:, None] > 0)).transpose(1, 2), score > 0
 
 
