@@ -1,8 +1,10 @@
 """Find the moving objects in unlabelled video and turn them into detector training data."""
 
+from torchtubes.api import extract
 from torchtubes.errors import TorchtubesError
+from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.proposals import selective_search
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
-__all__ = ["TorchtubesError", "Tubes", "__version__", "selective_search"]
+__all__ = ["TorchtubesError", "TubeExtractor", "Tubes", "__version__", "extract", "selective_search"]

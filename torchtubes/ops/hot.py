@@ -61,15 +61,15 @@ def hot(function: Callable[Args, Result]) -> Callable[Args, Result]:
     return call
 
 
-def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor) -> Result:
-    """Applies ``function`` to ``size`` rows of ``batches`` at a time and joins its tensor, or tuple of tensors.
+def pad_for_compiler(batch: Tensor, size: int) -> Tensor:
+    """While compiling, repeats the last row up to ``size`` rows, so that a video's length never causes a new graph."""
+    if _compiler.get() is None:
+        return batch
+    return batch[torch.arange(size, device=batch.device).clamp(max=len(batch) - 1)]
 
-    While compiling, the last chunk is padded to ``size``, so that a video's length never causes a new graph.
-    """
-    results = []
-    for chunk in zip(*(batch.split(size) for batch in batches), strict=True):
-        if _compiler.get() is not None:
-            rows = torch.arange(size, device=chunk[0].device).clamp(max=len(chunk[0]) - 1)
-            chunk = tuple(part[rows] for part in chunk)
-        results.append(function(*chunk))
+
+def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor) -> Result:
+    """Applies ``function`` to ``size`` rows of ``batches`` at a time, and joins its tensor or tuple of tensors."""
+    chunks = zip(*(batch.split(size) for batch in batches), strict=True)
+    results = [function(*(pad_for_compiler(part, size) for part in chunk)) for chunk in chunks]
     return tree_map(lambda *parts: (torch.cat(parts) if len(parts) > 1 else parts[0])[: len(batches[0])], *results)

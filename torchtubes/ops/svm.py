@@ -43,3 +43,41 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
         duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
     solution = (duals @ samples)[:, 0]
     return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
+
+
+def train_detectors(
+    features: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    order: Tensor,
+    *,
+    cost: float,
+    slots: tuple[int, int] = (256, 768),
+    rounds: int = 3,
+    steps: int = 50,
+) -> LinearSVMs:
+    """Trains K SVMs on one pool of samples, with hard-negative mining. Positives cost twice as much as negatives.
+
+    The first round trains on negatives taken in ``order``. Each later round scores the whole pool and trains on
+    the negatives that violate the margin most.
+
+    Args:
+        features (Tensor[S, D]): the pool.
+        positive (Tensor[K, S]), negative (Tensor[K, S]): the samples that each SVM may use.
+        order (Tensor[S]): a random priority for each sample.
+        slots: how many positives and negatives an SVM holds at once.
+    """
+
+    def best(priority: Tensor, allowed: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        index = torch.where(allowed, priority, -torch.inf).topk(min(count, len(features))).indices
+        return index, allowed.gather(1, index)
+
+    positives, is_positive = best(order, positive, slots[0])
+    hardness = order
+    for round_number in range(rounds):
+        negatives, is_negative = best(hardness, negative, slots[1])
+        costs = cost * torch.cat([2.0 * is_positive, -1.0 * is_negative], 1)
+        svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, steps=steps)
+        if round_number + 1 < rounds:
+            hardness = svms.score(features).T
+    return svms

@@ -1,0 +1,184 @@
+"""The extractor: stages in, a module from videos to tubes out."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any, Self, overload
+
+import torch
+from torch import Tensor, nn
+
+from torchtubes.errors import InputError
+from torchtubes.extraction.feed import Reading, feed
+from torchtubes.extraction.paper import paper_tubes
+from torchtubes.extraction.stitch import Stitcher
+from torchtubes.extraction.stream import flow_steps, windows
+from torchtubes.extraction.window import Method, Stages
+from torchtubes.features.handcrafted import HogColourFeatures
+from torchtubes.features.networks import AlexNetFeatures, TimmFeatures
+from torchtubes.io.video import VideoSource, open_video
+from torchtubes.io.weights import load_network, load_timm
+from torchtubes.motion.inverse_search import InverseSearchFlow
+from torchtubes.motion.raft import RaftFlow
+from torchtubes.ops.hot import Compiler, compiling
+from torchtubes.ops.precision import Network
+from torchtubes.proposals import SelectiveSearch
+from torchtubes.settings import Settings
+from torchtubes.tubes import Tubes
+from torchtubes.version import __version__
+
+_GB_PER_FRAME = 0.1  # RAFT's activations and correlation volumes, both ways, in float32
+_MAX_CHUNK = {"cpu": 4, "cuda": 64}  # on a CPU, larger chunks only fall out of the cache
+
+
+class TubeExtractor(nn.Module):
+    """Finds the moving objects in videos. Its parameters are frozen, and it is always in evaluation mode.
+
+    Args:
+        preset: "default", "paper" or "offline".
+        flow: "raft-small", "raft-large", "inverse-search", or a module like ``InverseSearchFlow``.
+        features: "alexnet", "hog", "timm:NAME", or a module like ``HogColourFeatures``.
+        proposals: a module like ``SelectiveSearch``.
+        crops: "shared" pools boxes from one pass over the frame; "warped" runs the network on each box's crop.
+        weights: a folder of weights. By default TORCHTUBES_WEIGHTS, or else torchvision's cache.
+        seed: the same seed gives the same tubes.
+        memory_budget_gb: device memory for one chunk of frames, from which the chunk size follows.
+        precision: the type of the networks' arithmetic. By default float16 on CUDA and float32 on the CPU.
+    """
+
+    _anchor: Tensor
+
+    def __init__(
+        self,
+        preset: str = "default",
+        *,
+        flow: str | nn.Module | None = None,
+        features: str | nn.Module | None = None,
+        proposals: nn.Module | None = None,
+        crops: str = "shared",
+        weights: str | os.PathLike[str] | None = None,
+        seed: int = 0,
+        memory_budget_gb: float = 4.0,
+        precision: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if not memory_budget_gb > 0:
+            raise InputError(f"The memory budget must be a positive number of GB, got {memory_budget_gb}.")
+        flow_name, features_name = (None if isinstance(stage, nn.Module) else stage for stage in (flow, features))
+        self.settings = Settings.choose(preset, flow_name, features_name, crops, seed)
+        self.memory_budget_gb = memory_budget_gb
+        self.weight_hashes: dict[str, str] = {}
+        self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
+        self.features = features if isinstance(features, nn.Module) else self._build_features(weights)
+        self.proposals = SelectiveSearch.for_video() if proposals is None else proposals
+        given = {"flow": flow, "features": features, "proposals": proposals}
+        self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
+        self.method: Method = paper_tubes
+        self.window_frames, self.overlap_frames = (128, 0) if preset == "paper" else (64, 12)
+        self.chunk_frames: int | None = None  # overrides the memory budget
+        self.compiler: Compiler | None = None
+        self.register_buffer("_anchor", torch.empty(0, device="cpu"), persistent=False)
+        for stage in self.modules():
+            if isinstance(stage, Network) and precision is not None:
+                stage.precision = precision
+        self.eval().requires_grad_(False)
+
+    def _load(self, name: str, folder: str | os.PathLike[str] | None) -> Any:
+        timm = name.startswith("timm:")
+        network, self.weight_hashes[name] = (
+            load_timm(name.removeprefix("timm:")) if timm else load_network(name, folder)
+        )
+        return network
+
+    def _build_flow(self, folder: str | os.PathLike[str] | None) -> nn.Module:
+        name = self.settings.flow
+        return InverseSearchFlow() if name == "inverse-search" else RaftFlow(self._load(name.replace("-", "_"), folder))
+
+    def _build_features(self, folder: str | os.PathLike[str] | None) -> nn.Module:
+        name = self.settings.features
+        if name == "hog":
+            return HogColourFeatures()
+        stage = AlexNetFeatures if name == "alexnet" else TimmFeatures
+        return stage(self._load(name, folder), warped=self.settings.crops == "warped")
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    @property
+    def chunk(self) -> int:
+        """How many frames a stage takes at once."""
+        affordable = max(1, int(self.memory_budget_gb / _GB_PER_FRAME))
+        return self.chunk_frames or min(_MAX_CHUNK[self.device.type], 1 << (affordable.bit_length() - 1))
+
+    def describe(self) -> dict[str, Any]:
+        """Everything in the extractor that shapes tubes."""
+        return asdict(self.settings) | self._custom | {"weights": dict(self.weight_hashes)}
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def compile(self, **options: Any) -> Self:  # type: ignore[override]
+        """Compiles each stage's hot functions when they first run. ``options`` go to ``torch.compile``."""
+        self.compiler = Compiler(**options)
+        return self
+
+    @overload
+    def forward(self, source: list[VideoSource] | tuple[VideoSource, ...], **options: Any) -> list[Tubes]: ...
+    @overload
+    def forward(self, source: VideoSource, **options: Any) -> Tubes: ...
+
+    @torch.compiler.disable  # a caller's compiled step treats the extractor as opaque
+    def forward(
+        self,
+        source: Any,
+        *,
+        decoder: str = "pyav",
+        start_seconds: float | None = None,
+        end_seconds: float | None = None,
+        stride: int = 1,
+        progress: Callable[[int], None] | None = None,
+    ) -> Tubes | list[Tubes]:
+        """Returns a video's tubes, best first, or a list of results for a list of videos.
+
+        A video is a file, a folder of frames, a uint8 Tensor[T, 3, H, W] or a ``decord.VideoReader``. The work
+        runs on the extractor's device. A tensor's tubes come back on that tensor's device, others on the extractor's.
+
+        Args:
+            start_seconds, end_seconds: the time range to process.
+            stride: process every n-th frame.
+            progress: called with each number of newly processed frames.
+        """
+        many = isinstance(source, list | tuple)
+        sources = source if many else [source]
+        span: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
+        readings = [Reading(open_video(item, decoder=decoder, **span)) for item in sources]
+        settings = self.describe() | span | {"version": __version__, "device": str(self.device), "decoder": decoder}
+        with self._isolated():
+            found = self._extract(readings, progress or (lambda _: None))
+        results = [
+            replace(tubes, settings=dict(settings)).to(item.device if isinstance(item, Tensor) else self.device)
+            for tubes, item in zip(found, sources, strict=True)
+        ]
+        return results if many else results[0]
+
+    @contextmanager
+    def _isolated(self) -> Iterator[None]:
+        """Shields the stages from the caller's gradient mode and autocast."""
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), compiling(self.compiler):
+            yield
+
+    def _extract(self, readings: Sequence[Reading], progress: Callable[[int], None]) -> list[Tubes]:
+        def reported() -> Iterator[tuple[int, Tensor]]:
+            for video, frames in feed(readings, self.device):
+                yield video, frames
+                progress(len(frames))
+
+        stitchers = [Stitcher() for _ in readings]
+        stages = Stages(self.proposals, self.features, torch.Generator(), self.chunk)
+        steps = flow_steps(reported(), self.flow, self.chunk)
+        for video, start, shared, window in windows(steps, self.window_frames, self.overlap_frames):
+            stages.generator.manual_seed(self.settings.seed)
+            stitchers[video].add(start, shared, self.method(window, stages))
+        return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

@@ -1,0 +1,112 @@
+"""Puscas et al., "Unsupervised Tube Extraction using Transductive Learning and Dense Trajectories", ICCV 2015."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.profiler import record_function
+
+from torchtubes.extraction.chains import MIN_CHAIN_BOXES, link_proposals, merge_chains
+from torchtubes.extraction.window import FLOW_STRIDE, Stages, Window, WindowTubes
+from torchtubes.motion.camera import corner_strength, fit_homographies, flow_matches
+from torchtubes.motion.tracks import Votes, track_votes
+from torchtubes.ops.boxes import iou, take
+from torchtubes.ops.hot import map_chunks
+from torchtubes.ops.svm import train_detectors
+from torchtubes.ops.votes import count_votes, density
+
+_COST = 1e-4
+_FEATURE_NORM = 20.0
+_MAX_DETECTORS = 16  # in each of the two stages
+
+
+class FlowTubes(NamedTuple):
+    boxes: Tensor  # [K, T, 4], the largest tube first
+    spans: Tensor  # [K, T]
+    proposals: Tensor  # [T, N, 4]
+    valid: Tensor  # [T, N]
+    votes: Votes
+    thresholds: Tensor  # [T - 1]
+
+
+def paper_tubes(window: Window, stages: Stages) -> WindowTubes:
+    """The composite tube, then the first stage's detection tubes, then the second's."""
+    flow_tubes = optical_flow_tubes(window, stages)
+    count = len(flow_tubes.boxes)
+    if count == 0:
+        return WindowTubes.none(window)
+
+    # A tube's own boxes join the proposals, for its own detector only.
+    pool = torch.cat([flow_tubes.proposals, flow_tubes.boxes.transpose(0, 1)], 1)
+    own = torch.eye(count, dtype=torch.bool, device=pool.device)[:, None] & flow_tubes.spans[..., None]
+    usable = torch.cat([flow_tubes.valid.expand(count, -1, -1), own], 2)
+    with record_function("stage:features"):
+        features = map_chunks(stages.features, stages.chunk, window.frames, pool)
+        features *= _FEATURE_NORM * usable[0].sum() / (features.norm(dim=2) * usable[0]).sum().clamp(min=1e-6)
+
+    with record_function("stage:svm"):
+        first = _detect(flow_tubes.boxes, flow_tubes.spans, pool, usable, features, stages)
+        pieces, spans, parents = _split(first[0], flow_tubes.votes, flow_tubes.thresholds)
+        second = _detect(pieces, spans, pool, usable[parents], features, stages)
+
+    margins, winner = first[1].max(0, keepdim=True)
+    composite = take(first[0].transpose(0, 1), winner.T).transpose(0, 1), margins
+    return _rank([composite, first, second])
+
+
+def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
+    frames, flow = window.frames, window.forward
+
+    def camera(frames: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+        corners = corner_strength(F.avg_pool2d(frames.float().mean(1, keepdim=True), FLOW_STRIDE))
+        sources, targets, quality = flow_matches(flow, corners, FLOW_STRIDE, 6)
+        return fit_homographies(sources, targets, (quality > 0.001).float(), stages.generator)[0], corners > 0.001
+
+    with record_function("stage:camera"):
+        cameras, textured = map_chunks(camera, stages.chunk, frames[:-1], flow)
+    with record_function("stage:tracks"):
+        votes = track_votes(flow, cameras, textured, FLOW_STRIDE, stages.chunk)
+    with record_function("stage:proposals"):
+        proposals, valid = map_chunks(lambda part: stages.proposals(part, stages.generator), stages.chunk, frames)
+    with record_function("stage:linking"):
+        partners, thresholds = link_proposals(proposals, valid, votes, frames[0, 0].numel(), stages.chunk)
+        return FlowTubes(*merge_chains(proposals, partners, _MAX_DETECTORS), proposals, valid, votes, thresholds)
+
+
+def _detect(
+    tubes: Tensor, spans: Tensor, pool: Tensor, usable: Tensor, features: Tensor, stages: Stages
+) -> tuple[Tensor, Tensor]:
+    """Trains one detector for each tube, and returns its best box and that box's margin in every frame."""
+    overlap = iou(tubes[:, :, None], pool)  # [K, T, N]
+    trainable = usable & spans[..., None]
+    positive, negative = (trainable & (overlap >= 0.5)).flatten(1), (trainable & (overlap < 0.3)).flatten(1)
+    order = stages.random_order(positive.shape[1], pool.device)
+    svms = train_detectors(features.flatten(0, 1), positive, negative, order, cost=_COST)
+    margins, best = svms.score(features).permute(2, 0, 1).masked_fill(~usable, -torch.inf).max(2)
+    return take(pool, best.T).transpose(0, 1), margins
+
+
+def _split(tubes: Tensor, votes: Votes, thresholds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Cuts tubes at weak links, and returns the longest pieces' boxes, spans and parent tubes."""
+    first, second = tubes.transpose(0, 1)[:-1], tubes.transpose(0, 1)[1:]
+    densities = density(count_votes(first, second, *votes), first, second).diagonal(dim1=1, dim2=2)
+    cut = (iou(first, second) < 0.5) | (densities < thresholds[:, None])
+    piece = F.pad(cut.T.cumsum(1), (1, 0))  # [K, T]
+    spans = (piece[:, None] == torch.arange(piece.shape[1], device=piece.device)[:, None]).flatten(0, 1)
+    lengths = spans.sum(1)
+    count = min(_MAX_DETECTORS, int((lengths >= MIN_CHAIN_BOXES).sum()))
+    longest = lengths.argsort(descending=True, stable=True)[:count]
+    parents = longest // piece.shape[1]
+    return tubes[parents], spans[longest], parents
+
+
+def _rank(groups: list[tuple[Tensor, Tensor]]) -> WindowTubes:
+    """Gives each group its own band of scores, so that only the composite is kept and the groups stay in order."""
+    boxes, margins = (torch.cat(parts) for parts in zip(*groups, strict=True))
+    bands = ((0.5, 1.0), (0.125, 0.25), (0.0, 0.125))
+    scores = [
+        low + (high - low) * group[1].nan_to_num(neginf=-1).mean(1).sigmoid()
+        for (low, high), group in zip(bands, groups, strict=True)
+    ]
+    return WindowTubes(boxes, margins.isfinite(), margins.sigmoid(), torch.cat(scores))

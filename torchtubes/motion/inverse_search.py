@@ -1,0 +1,136 @@
+"""Weight-free optical flow: a dense, coarse-to-fine inverse search."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchtubes.motion.variational import smooth_flow
+from torchtubes.ops.hot import hot
+from torchtubes.ops.images import box_blur, gradients, median_blur, opponent_colours, pixel_grid, sample, warp
+
+_WINDOW = 2  # radius of the patch around each pixel
+_NOISE = 0.01  # differences in intensity below this say nothing about motion
+_COARSEST_SIDE = 12
+_DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
+
+
+class InverseSearchFlow(nn.Module):
+    """Flow between consecutive frames, both ways, at half the frames' resolution."""
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Maps uint8 Tensor[T, 3, H, W] to forward and backward Tensor[T - 1, 2, H/2, W/2], in frame pixels."""
+        pyramid = [_half_size(frames)]
+        while min(pyramid[-1].shape[-2:]) >= 2 * _COARSEST_SIDE:
+            pyramid.append(F.avg_pool2d(pyramid[-1], 2, ceil_mode=True))
+        flow = pyramid[-1].new_zeros(2 * len(frames) - 2, 2, *pyramid[-1].shape[-2:])
+        for level, images in reversed(list(enumerate(pyramid))):
+            colours, details = _both_ways(images)
+            if images is pyramid[-1]:
+                flow = _search_shifts(*details, flow, 3)
+            else:
+                flow = 2 * F.interpolate(flow, scale_factor=2.0, mode="bilinear")
+                flow = flow[..., : images.shape[2], : images.shape[3]].contiguous()
+                if level > 0:  # an object too small for the level above may be far from its guess
+                    flow = _search_shifts(*details, flow, 2)
+            for distance in (4, 2) if level > 0 else (3,):
+                flow = _adopt_neighbours(*details, flow, distance)
+            flow = _prefer_dominant(*colours, _descend(*details, flow))
+            flow = smooth_flow(*details, colours[0], flow)
+        forward, backward = (2 * flow).chunk(2)
+        return forward, backward
+
+
+@hot
+def _half_size(frames: Tensor) -> Tensor:
+    return opponent_colours(F.avg_pool2d(frames.float(), 2)).contiguous()
+
+
+@hot
+def _both_ways(images: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """Sources and targets of both directions: as colours, and as detail, which survives changes in light."""
+
+    def pairs(frames: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.cat([frames[:-1], frames[1:]]), torch.cat([frames[1:], frames[:-1]])
+
+    return pairs(images - images.mean((2, 3), keepdim=True)), pairs(images - 0.8 * box_blur(images, 3))
+
+
+def _patch_cost(source: Tensor, moved: Tensor) -> Tensor:
+    return box_blur((moved - source).abs_().sum(1, keepdim=True), _WINDOW)
+
+
+@hot
+def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> Tensor:
+    """Adds to each pixel's flow the whole-pixel shift, up to ``reach``, that matches its patch best."""
+    side, (height, width) = 2 * reach + 1, source.shape[-2:]
+    flow = box_blur(flow, 1)
+    padded = F.pad(warp(target, flow), (reach,) * 4, mode="replicate")
+    moved = padded.unfold(2, height, 1).unfold(3, width, 1)  # [B, C, side, side, H, W]
+    costs = box_blur((moved - source[:, :, None, None]).abs_().sum(1).flatten(1, 2), _WINDOW)
+    shifts = (pixel_grid(moved[0, 0, :, :, 0, 0]) - reach).view(2, side * side)
+    distances = shifts.norm(dim=0)[:, None, None]
+    best = (costs * (1 + 0.1 * distances) + 0.1 * _NOISE * distances).min(1).indices
+    return median_blur(flow + shifts[:, best].transpose(0, 1))
+
+
+@hot
+def _adopt_neighbours(source: Tensor, target: Tensor, flow: Tensor, distance: int) -> Tensor:
+    """Lets each pixel take the flow of a neighbour ``distance`` away, which pulls motion edges onto object edges."""
+    height, width = flow.shape[-2:]
+    grid, padded = pixel_grid(flow), F.pad(flow, (distance,) * 4, mode="replicate")
+    lowest = _patch_cost(source, warp(target, flow)) - 0.1 * _NOISE
+    for dx, dy in _DIRECTIONS:
+        left, top = distance * (1 + dx), distance * (1 + dy)
+        candidate = padded[..., top : top + height, left : left + width]
+        cost = _patch_cost(source, sample(target, *(grid + candidate).unbind(1)))
+        flow, lowest = torch.where(cost < lowest, candidate, flow), torch.minimum(cost, lowest)
+    return flow
+
+
+@hot
+def _descend(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
+    """Inverse Gauss–Newton steps: each patch's normal matrix comes from the source alone, and is built once."""
+    dx, dy = gradients(source)
+    products = torch.stack([(dx * dx).sum(1), (dx * dy).sum(1), (dy * dy).sum(1)], 1)
+    damping = (_NOISE / 2) ** 2
+    xx, xy, yy = box_blur(products, _WINDOW).unbind(1)
+    xx, yy = xx + damping, yy + damping
+    determinant = xx * yy - xy * xy
+    for _ in range(2):
+        error = warp(target, flow) - source
+        u, v = flow.unbind(1)
+        # Each pixel of a patch was warped by its own flow, so its equation is moved back to zero flow.
+        pull_x = products[:, 0] * u + products[:, 1] * v - (dx * error).sum(1) + damping * u
+        pull_y = products[:, 1] * u + products[:, 2] * v - (dy * error).sum(1) + damping * v
+        bx, by = box_blur(torch.stack([pull_x, pull_y], 1), _WINDOW).unbind(1)
+        step = torch.stack([yy * bx - xy * by, xx * by - xy * bx], 1) / determinant[:, None] - flow
+        # A long step means that the patch straddles two motions, and their mean fits neither.
+        flow = median_blur(flow + step / (1 + step.square().sum(1, keepdim=True)))
+    return flow
+
+
+@hot
+def _prefer_dominant(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
+    """Gives the scene's main motion to the pixels that it explains, so objects do not bleed into plain backgrounds."""
+    dx, dy = gradients(source[:, :1])
+    texture = (dx.abs() + dy.abs()).clamp(max=5 * _NOISE) + 1e-4
+    dominant = _robust_affine(flow, texture)
+    costs = [box_blur((warp(target, guess) - source).abs_().sum(1, keepdim=True), 1) for guess in (dominant, flow)]
+    return torch.where(costs[0] < costs[1] + _NOISE / 2, dominant, flow)
+
+
+def _robust_affine(flow: Tensor, weights: Tensor) -> Tensor:
+    """The affine flow that fits most of ``flow``, by reweighted least squares on every other pixel."""
+    x, y = pixel_grid(flow) / max(flow.shape[-2:])
+    basis = torch.stack([torch.ones_like(x), x - x.mean(), y - y.mean()])
+    terms, observed, weights = (part[..., ::2, ::2].flatten(-2) for part in (basis, flow, weights))
+    fitted = (observed * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
+    for scale in (2.0, 1.0, 0.5, 0.25, 0.25):  # in pixels; narrowing slowly avoids the nearest local optimum
+        trust = weights / (1 + (observed - fitted).square().sum(1, keepdim=True) / scale**2)
+        weighted = terms * trust / trust.sum(2, keepdim=True)
+        normal = (weighted[:, :, None] * terms).sum(3) + 1e-5 * torch.eye(3, device=flow.device)
+        adjugate = torch.linalg.cross(normal.roll(-1, 1), normal.roll(-2, 1))
+        inverse = adjugate / (normal[:, :1] * adjugate[:, :1]).sum(2, keepdim=True)
+        parameters = (inverse[:, None] * (observed[:, :, None] * weighted[:, None]).sum(3)[:, :, None]).sum(3)
+        fitted = (parameters[..., None] * terms).sum(2)
+    return (parameters[..., None, None] * basis).sum(2)

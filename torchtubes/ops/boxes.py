@@ -1,0 +1,45 @@
+"""Batched operations on xyxy boxes. Empty boxes overlap nothing."""
+
+import torch
+from torch import Tensor
+
+_TINY = 1e-6
+
+
+def area(boxes: Tensor) -> Tensor:
+    sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=0)
+    return sides[..., 0] * sides[..., 1]
+
+
+def intersection(first: Tensor, second: Tensor) -> Tensor:
+    """The area that each of ``first`` (Tensor[..., 4]) shares with ``second``, which broadcasts against it."""
+    width = torch.minimum(first[..., 2], second[..., 2]) - torch.maximum(first[..., 0], second[..., 0])
+    height = torch.minimum(first[..., 3], second[..., 3]) - torch.maximum(first[..., 1], second[..., 1])
+    return width.clamp(min=0) * height.clamp(min=0)
+
+
+def iou(first: Tensor, second: Tensor) -> Tensor:
+    """Intersection over union, broadcast as in ``intersection``."""
+    shared = intersection(first, second)
+    return shared / (area(first) + area(second) - shared).clamp(min=_TINY)
+
+
+def iom(first: Tensor, second: Tensor) -> Tensor:
+    """Intersection over the smaller area, broadcast as in ``intersection``."""
+    return intersection(first, second) / torch.minimum(area(first), area(second)).clamp(min=_TINY)
+
+
+def enlarge(boxes: Tensor, factor: float, margin: float = 0.0) -> Tensor:
+    """Scales boxes about their centres, then adds ``margin`` on every side."""
+    growth = (boxes[..., 2:] - boxes[..., :2]) * ((factor - 1) / 2) + margin
+    return boxes + torch.cat([-growth, growth], -1)
+
+
+def clip(boxes: Tensor, height: int, width: int) -> Tensor:
+    x, y = boxes[..., 0::2].clamp(0, width), boxes[..., 1::2].clamp(0, height)
+    return torch.stack([x, y], -1).flatten(-2)
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Picks ``index`` (Tensor[B, M]) from each row of ``values`` (Tensor[B, N, ...])."""
+    return values[torch.arange(len(values), device=values.device)[:, None], index]

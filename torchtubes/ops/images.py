@@ -1,0 +1,68 @@
+"""Sampling and filtering of image batches. Pixel (x, y) has its centre at integer coordinates."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def pixel_grid(like: Tensor) -> Tensor:
+    """The (x, y) of every pixel of ``like`` (Tensor[..., H, W]), as Tensor[2, H, W]."""
+    rows, columns = (torch.arange(side, device=like.device, dtype=torch.float32) for side in like.shape[-2:])
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))
+
+
+def sample(images: Tensor, x: Tensor, y: Tensor, *, outside: str = "border") -> Tensor:
+    """Reads ``images`` (Tensor[B, C, H, W]) bilinearly at ``x`` and ``y`` (Tensor[B, h, w] each)."""
+    height, width = images.shape[-2:]
+    grid = torch.stack([x * (2 / width) + (1 / width - 1), y * (2 / height) + (1 / height - 1)], -1)
+    return F.grid_sample(images, grid, padding_mode=outside, align_corners=False)
+
+
+def warp(images: Tensor, flow: Tensor, *, outside: str = "border") -> Tensor:
+    """Reads ``images`` where ``flow`` (Tensor[B, 2, H, W]) points, which brings them back to the flow's frame."""
+    return sample(images, *(pixel_grid(flow) + flow).unbind(1), outside=outside)
+
+
+def box_blur(images: Tensor, radius: int) -> Tensor:
+    """The mean over a square of side 2·radius + 1, with edges repeated."""
+    side = 2 * radius + 1
+    padded = F.pad(images, (radius,) * 4, mode="replicate")
+    if radius > 3:
+        return F.avg_pool2d(F.avg_pool2d(padded, (1, side), 1), (side, 1), 1)
+    # Slices add several times faster than pooling on the CPU, and fuse when compiled.
+    height, width = images.shape[-2:]
+    rows = padded[:, :, :height] + padded[:, :, 1 : height + 1]
+    for offset in range(2, side):
+        rows += padded[:, :, offset : offset + height]
+    total = rows[..., :width] + rows[..., 1 : width + 1]
+    for offset in range(2, side):
+        total += rows[..., offset : offset + width]
+    return total.div_(side * side)
+
+
+def median_blur(images: Tensor) -> Tensor:
+    """The median of three along rows, then along columns: close to a 3×3 median at a tenth of its cost."""
+
+    def middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+        return torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
+
+    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    rows = middle(padded[..., :-2], padded[..., 1:-1], padded[..., 2:])
+    return middle(rows[..., :-2, :], rows[..., 1:-1, :], rows[..., 2:, :])
+
+
+def gradients(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Central differences along x and y."""
+    padded = F.pad(images, (1, 1, 1, 1), mode="replicate") * 0.5
+    return padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+
+
+def length(vectors: Tensor) -> Tensor:
+    """The Euclidean norm over channels, as Tensor[B, 1, H, W]. ``norm`` is slow on a leading dimension."""
+    return vectors.square().sum(1, keepdim=True).sqrt()
+
+
+def opponent_colours(frames: Tensor) -> Tensor:
+    """Turns RGB in 0..255 into brightness (0..1), red against green, and blue against yellow."""
+    red, green, blue = (frames.float() / 255).unbind(1)
+    return torch.stack([(red + green + blue) / 3, red - green, blue - (red + green) / 2], 1)
