@@ -1,6 +1,6 @@
 """Progress bars, on standard error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -15,6 +15,10 @@ class ProgressBar:
 
     def __call__(self, amount: float = 1) -> None:
         self._progress.advance(self._task, amount)
+
+    def part(self, steps: int) -> Callable[[int], None]:
+        """Progress through one unit of this bar that has ``steps`` steps of its own."""
+        return lambda amount: self(amount / steps)
 
     def update(self, *, completed: float | None = None, total: float | None = None) -> None:
         self._progress.update(self._task, completed=completed, total=total)

@@ -6,10 +6,24 @@ from typing import Annotated
 
 import typer
 
+from torchtubes.cli.demo import demo
+from torchtubes.cli.evaluate import evaluate
+from torchtubes.cli.export import export
+from torchtubes.cli.extract import extract
+from torchtubes.cli.fetch_weights import fetch_weights
+from torchtubes.cli.render import render
+from torchtubes.cli.report import report
 from torchtubes.errors import TorchtubesError
 from torchtubes.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo)
+app.command()(extract)
+app.command()(evaluate)
+app.command()(render)
+app.command()(report)
+app.command()(export)
+app.command()(fetch_weights)
 
 
 def _print_version(wanted: bool) -> None:

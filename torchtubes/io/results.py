@@ -10,6 +10,8 @@ from torchtubes.tubes import Tubes
 
 RESULT_SUFFIX = ".tubes.json"
 FAILURE_SUFFIX = ".failed.json"
+OVERLAY_SUFFIX = ".tubes.mp4"
+SHEET_SUFFIX = ".tubes.jpg"
 
 
 def find_results(folder: str | os.PathLike[str]) -> list[Path]:
@@ -30,6 +32,11 @@ def result_name(path: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
     """``day1/clip`` for ``folder/day1/clip.tubes.json``."""
     relative = Path(path).name if Path(path) == Path(folder) else Path(path).relative_to(folder).as_posix()
     return relative.removesuffix(RESULT_SUFFIX)
+
+
+def folder_of(results: Path) -> Path:
+    """Where files about ``results``, a folder or one result file, go by default."""
+    return results if results.is_dir() else results.parent
 
 
 def locate_video(tubes: Tubes, video_root: str | os.PathLike[str] | None = None) -> Path:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,9 @@ from torchtubes.io.video.paths import frame_files
 # For each annotated frame, each object's xyxy box.
 _Annotations = dict[int, dict[int, tuple[float, float, float, float]]]
 _FORMS = "frame,id,left,top,width,height,... or x,y,w,h"
-_VOID = 255  # DAVIS marks undecided pixels so
+_VOID = 255  # beside other labels, DAVIS marks undecided pixels so
+_WHITE = 0xFFFFFF
+_MAX_SHADES = 24
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,18 +32,25 @@ class Truth:
         visible (Tensor[N, T]): whether the object has a box in the frame.
         ids (Tensor[N]): the objects' ids.
         frames (Tensor[T]): the annotated frames, ascending, counted from 0.
+        length: how many frames the video must have, where the format tells.
+        size: the width and height that its frames must have, where the format tells.
     """
 
     boxes: Tensor
     visible: Tensor
     ids: Tensor
     frames: Tensor
+    length: int | None = None
+    size: tuple[int, int] | None = None
 
 
 def read_truth(path: str | os.PathLike[str]) -> Truth:
     """Reads a text file or a folder of masks onto the CPU."""
     path = Path(path)
-    annotations = _read_masks(path) if path.is_dir() else _read_text(path)
+    return _read_masks(path) if path.is_dir() else _read_text(path)
+
+
+def _tabulate(path: Path, annotations: _Annotations) -> Truth:
     frames = sorted(annotations)
     ids = sorted({object_id for objects in annotations.values() for object_id in objects})
     if not ids:
@@ -60,16 +69,16 @@ def read_truth(path: str | os.PathLike[str]) -> Truth:
     )
 
 
-def _read_text(path: Path) -> _Annotations:
+def _read_text(path: Path) -> Truth:
     rows = _read_rows(path)
-    if not rows:
-        return {}
-    first_line, first = next(iter(rows.items()))
+    first_line, first = next(iter(rows.items()), (0, []))
     for line, row in rows.items():
         if len(row) != len(first) or not (len(row) == 4 or len(row) >= 6):
             beside = f", and line {first_line} has {len(first)}" if len(row) != len(first) else ""
             raise InputError(f"{path}, line {line} has {len(row)} numbers{beside}. Each line must be {_FORMS}.")
-    return _from_lines(path, rows) if len(first) == 4 else _from_mot(path, rows)
+    if len(first) == 4:
+        return replace(_tabulate(path, _from_lines(path, rows)), length=len(rows))
+    return _tabulate(path, _from_mot(path, rows))
 
 
 def _read_rows(path: Path) -> dict[int, list[float]]:
@@ -116,24 +125,28 @@ def _box(path: Path, line: int, x: float, y: float, width: float, height: float)
     return x, y, x + width, y + height
 
 
-def _read_masks(folder: Path) -> _Annotations:
+def _read_masks(folder: Path) -> Truth:
     files = frame_files(folder)
-    numbers = [int(found[-1]) if (found := re.findall(r"\d+", file.stem)) else None for file in files]
-    if None in numbers or len(set(numbers)) != len(files):
-        raise InputError(f"Each mask in {folder} must be named by its frame's number, such as 00000.png.")
-    return {number or 0: _mask_boxes(file) for number, file in zip(numbers, files, strict=True)}
+    numbers = [int(found[-1]) for file in files if (found := re.findall(r"\d+", file.stem))]
+    if not files or len(set(numbers)) != len(files):
+        raise InputError(f"{folder} must hold masks that are named by their frames' numbers, such as 00000.png.")
+    first = 1 if min(numbers) == 1 else 0
+    annotations: _Annotations = {}
+    for number, file in zip(numbers, files, strict=True):
+        labels = _read_labels(file)
+        objects = annotations[number - first] = {}
+        for label in np.unique(labels[labels > 0]):
+            rows, columns = np.nonzero(labels == label)
+            objects[int(label)] = (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
+    return replace(_tabulate(folder, annotations), size=(labels.shape[1], labels.shape[0]))
 
 
-def _mask_boxes(file: Path) -> dict[int, tuple[float, float, float, float]]:
+def _read_labels(file: Path) -> np.ndarray:
+    """Each pixel's object, or 0."""
     with open_image(file) as image:
-        if image.mode == "P":
-            labels = np.array(image)
-            labels[labels == _VOID] = 0
-        else:
-            labels = np.array(image.convert("L"))
-            labels = labels > 127 if labels.max() > 127 else labels
-    boxes = {}
-    for label in np.unique(labels[labels > 0]):
-        rows, columns = np.nonzero(labels == label)
-        boxes[int(label)] = (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
-    return boxes
+        if image.mode in ("P", "I;16"):
+            labels = np.asarray(image)
+            return np.where(labels == _VOID, 0, labels) if labels[labels != _VOID].any() else labels
+        if image.format == "JPEG" or image.getcolors(_MAX_SHADES) is None:  # blurred edges: one object
+            return np.where(np.asarray(image.convert("L")) > 127, _WHITE, 0)
+        return np.asarray(image.convert("RGB")) @ np.array([1 << 16, 1 << 8, 1])

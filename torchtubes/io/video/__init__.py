@@ -13,14 +13,14 @@ from torchtubes.errors import InputError
 from torchtubes.io.video.base import Chunk, Selection, Video
 from torchtubes.io.video.file import FileVideo
 from torchtubes.io.video.folder import FolderVideo
-from torchtubes.io.video.paths import fingerprint
+from torchtubes.io.video.paths import absolute, fingerprint, is_url
 from torchtubes.io.video.tensor import TensorVideo
 from torchtubes.io.video.via_decord import DecordVideo
 
 if TYPE_CHECKING:
     from decord import VideoReader
 
-__all__ = ["DECODERS", "Chunk", "Selection", "Video", "VideoSource", "open_video", "read_frames"]
+__all__ = ["DECODERS", "Chunk", "Selection", "Video", "VideoSource", "estimate_frames", "open_video", "read_frames"]
 
 VideoSource: TypeAlias = Union[str, os.PathLike[str], Tensor, "VideoReader"]
 DECODERS = ("pyav", "decord")
@@ -54,15 +54,20 @@ def read_frames(source: VideoSource, indices: Iterable[int]) -> Iterator[tuple[i
     return _open(source, "pyav", Selection()).read(indices)
 
 
+def estimate_frames(source: VideoSource, selection: Selection) -> int | None:
+    """About how many frames ``selection`` takes, for a progress bar. None where the file does not say."""
+    return _open(source, "pyav", selection).expected_frames
+
+
 def _open(source: VideoSource, decoder: str, selection: Selection) -> Video:
     if decoder not in DECODERS:
         raise InputError(f"Unknown decoder {decoder!r}. Choose from: {', '.join(DECODERS)}.")
     if isinstance(source, Tensor):
         return TensorVideo(source, selection)
     if isinstance(source, str | os.PathLike):
-        if "://" in os.fspath(source):
+        if is_url(source):
             raise InputError(f"{source} is a URL, and only local files are read. Download it first.")
-        path = Path(os.path.abspath(source))  # noqa: PTH100 (resolve() would rename a linked video)
+        path = absolute(source)
         if path.is_dir():
             return FolderVideo(path, selection)
         return DecordVideo.from_file(path, selection) if decoder == "decord" else FileVideo(path, selection)

@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from torchtubes.errors import InputError
-from torchtubes.io.video.paths import IMAGE_SUFFIXES
+from torchtubes.io.video.paths import is_image
 
 # Formats that hold their own pictures. Left alone, FFmpeg follows playlists to other files and draws text as video.
 _FORMATS = (
@@ -23,7 +23,7 @@ _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 @contextmanager
 def open_stream(path: Path) -> Iterator[av.VideoStream]:
     """Yields the file's main video stream, which is never its cover art."""
-    if path.suffix.lower() in IMAGE_SUFFIXES:
+    if is_image(path):
         raise InputError(f"{path} is an image, not a video. For a series of frames, give their folder.")
     try:
         container = av.open(

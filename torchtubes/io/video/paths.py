@@ -13,7 +13,18 @@ VIDEO_SUFFIXES = frozenset(
     ".3g2 .3gp .asf .avi .dav .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg .mjpg .mkv .mod "  # noqa: SIM905
     ".mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m".split()
 )
+_STRAYS = 3  # other images that even a short series may have beside it
 _BLOCKS, _BLOCK_BYTES = 64, 1 << 16
+
+
+def is_url(source: str | os.PathLike[str]) -> bool:
+    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", os.fspath(source)) is not None
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Without ``..``, and without following a link at the end, which would give the video another name."""
+    path = Path(path).absolute()
+    return path.resolve() if path.name == ".." else path.parent.resolve() / path.name if ".." in path.parts else path
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -30,22 +41,32 @@ def list_folder(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names, key=natural_key) if not name.startswith(".")]
 
 
-def frame_files(folder: Path) -> list[Path]:
-    """A folder's frames in order: its largest set of images whose names differ only in their numbers.
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
-    So ``cover.jpg`` or ``0001_mask.png`` beside ``0001.jpg`` is no frame. Where no two names are alike, all images are.
-    """
-    images = [path for path in list_folder(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+def longest_series(images: list[Path]) -> list[Path]:
+    """The largest set of images whose names differ only in their numbers."""
     series: dict[str, list[Path]] = {}
     for path in images:
         series.setdefault(re.sub(r"\d+", "0", path.stem.casefold()), []).append(path)
-    longest = max(series.values(), key=len, default=[])
-    if rivals := [files for files in series.values() if files is not longest and len(files) > max(1, len(longest) / 2)]:
+    return max(series.values(), key=len, default=[])
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """A folder's frames in order, without strays such as ``cover.jpg``. Where no two names are alike, every image."""
+    images = [path for path in list_folder(folder) if is_image(path)]
+    frames = longest_series(images)
+    if len(frames) < 2:
+        return images
+    by_stem = {path.stem: path for path in frames}
+    others = sorted(set(images) - set(by_stem.values()))
+    if len(by_stem) < len(frames) or len(others) > max(_STRAYS, len(frames) / 2):
         raise InputError(
-            f"{folder} holds more than one series of frames, such as {longest[0].name} and {rivals[0][0].name}. "
-            "Give each series a folder of its own."
+            f"{folder} holds more than one series of images, such as {by_stem[frames[0].stem].name} and "
+            f"{others[0].name}. Give each series a folder of its own."
         )
-    return longest if len(longest) > 1 else images
+    return frames
 
 
 def regular_file_status(path: Path) -> os.stat_result:

@@ -1,0 +1,83 @@
+"""From what the user names to a list of videos."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from torchtubes.errors import InputError
+from torchtubes.io.results import OVERLAY_SUFFIX, SHEET_SUFFIX
+from torchtubes.io.text import read_lines
+from torchtubes.io.video.paths import VIDEO_SUFFIXES, absolute, is_image, is_url, list_folder, longest_series
+
+LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv")
+
+
+class Job(NamedTuple):
+    video: str  # an absolute path
+    name: str  # of its result, under the output folder and without a suffix
+
+
+def find_videos(inputs: Iterable[str], out: Path, note: Callable[[str], None]) -> list[Job]:
+    """Every video once, in order, under the name that it would like. A missing one is listed too, to fail in turn."""
+    inputs = list(inputs)
+    sources = [source for item in inputs for source in (_read_list(Path(item)) if _is_list(item) else [item])]
+    jobs: dict[str, Job] = {}
+    for source in sources:
+        if is_url(source):
+            found = [Job(source, Path(source).stem)]
+        elif (path := absolute(source)).is_dir():
+            found = list(_walk(path, path, out.resolve(), set(), note))
+        else:
+            found = [Job(str(path), path.stem)]
+        if not found:
+            note(f"{source} holds no video files and no frames.")
+        for job in found:
+            jobs.setdefault(os.path.realpath(job.video), job)
+    if not jobs:
+        raise InputError(f"Found no video in {', '.join(inputs)}.")
+    if not any(os.path.lexists(job.video) or is_url(job.video) for job in jobs.values()):
+        others = f", nor do the {len(jobs) - 1} other videos" if len(jobs) > 1 else ""
+        raise InputError(f"{next(iter(jobs.values())).video} does not exist{others}.")
+    return list(jobs.values())
+
+
+def _is_list(item: str) -> bool:
+    return item.lower().endswith(LIST_SUFFIXES) and not is_url(item) and not Path(item).is_dir()
+
+
+def _read_list(file: Path) -> Iterator[str]:
+    """One path a line. A relative one is looked for beside the list, and then in the working directory."""
+    for line in read_lines(file).values():
+        if not (entry := line.removeprefix('"').removesuffix('"').strip()):
+            continue
+        if "\0" in entry:
+            raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+        path = os.path.expanduser(entry)  # noqa: PTH111 (Path.expanduser raises for a file called ~name)
+        beside = file.parent / path
+        yield path if is_url(path) or (os.path.lexists(path) and not os.path.lexists(beside)) else str(beside)
+
+
+def _walk(folder: Path, root: Path, out: Path, seen: set[Path], note: Callable[[str], None]) -> Iterator[Job]:
+    if (real := folder.resolve()) in seen:  # a link back to a parent
+        return
+    seen.add(real)
+    as_frames = Job(str(folder), folder.name if folder == root else folder.relative_to(root).as_posix())
+    try:
+        entries = [path for path in list_folder(folder) if not path.name.endswith((OVERLAY_SUFFIX, SHEET_SUFFIX))]
+    except InputError:
+        yield as_frames  # fails in turn, with the cause
+        return
+    subfolders = [path for path in entries if path.is_dir()]
+    videos = [path for path in entries if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()]
+    images = [path for path in entries if is_image(path)]
+    jobs = [Job(str(path), path.relative_to(root).with_suffix("").as_posix()) for path in videos]
+    for subfolder in subfolders:
+        jobs += _walk(subfolder, root, out, seen, note)
+    numbered = len(longest_series(images)) > 1
+    our_pictures = real.is_relative_to(out) and not root.resolve().is_relative_to(out)
+    if numbered and videos and len(images) > len(videos):
+        note(f"{folder} holds videos, so its {len(images)} images are not read as frames.")
+    elif (numbered and not videos and not our_pictures) or (images and folder == root and not jobs):
+        yield as_frames
+    yield from jobs

@@ -1,0 +1,115 @@
+"""Sharing videos between ranks through a ``torch.distributed`` store. No tensor is sent, so no backend is needed."""
+
+import json
+import os
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from torchtubes.batch.inputs import Job
+from torchtubes.batch.task import Outcome
+from torchtubes.settings import resolve_device
+
+_POLL_SECONDS = 0.1
+_PATIENCE = timedelta(hours=6)  # for rank 0 to list a very large folder
+
+
+def rank_device(name: str | None) -> torch.device:
+    """As ``resolve_device``, with one GPU for each rank on this machine unless a GPU is named."""
+    device = resolve_device(name)
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    return device
+
+
+class _LocalStore:
+    """The little of a store that one process needs. Windows builds of torch have no ``HashStore``."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def set(self, key: str, text: str) -> None:
+        self._texts[key] = text
+
+    def get(self, key: str) -> str:
+        return self._texts[key]
+
+    def add(self, key: str, amount: int) -> int:
+        with self._lock:
+            self._counts[key] += amount
+            return self._counts[key]
+
+
+class Ranks:
+    """The processes of one run: several under ``torchrun``, and otherwise just this one."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = 0, 1
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            store, self.rank, self.size = next(dist.rendezvous("env://", timeout=_PATIENCE))
+            self._store: dist.Store | _LocalStore = dist.PrefixStore(self._agree_on_attempt(store), store)
+        else:
+            self._store = _LocalStore()
+        self.total = 0
+
+    def _agree_on_attempt(self, store: dist.Store) -> str:
+        """A fresh prefix. torchrun keeps its store over a restart, and machines may count restarts differently."""
+        token = f"torchtubes/{uuid.uuid4().hex}"
+        if self.rank > 0:
+            store.set(f"torchtubes/hello/{self.rank}", token)
+            attempt = store.get(f"{token}/welcome").decode()
+            store.add(f"{attempt}/joined", 1)
+            return attempt
+        while store.add(f"{token}/joined", 0) < self.size - 1:
+            for key in (f"torchtubes/hello/{rank}" for rank in range(1, self.size)):
+                if store.check([key]):
+                    store.set(f"{store.get(key).decode()}/welcome", token)
+            time.sleep(_POLL_SECONDS)
+        return token
+
+    def share(self, plan: Callable[[], list[Job]]) -> None:
+        """Rank 0 lists the videos for all, so that ranks cannot disagree on a folder that is changing."""
+        if self.rank == 0:
+            jobs = plan()
+            for number, job in enumerate(jobs):
+                self._store.set(f"job/{number}", json.dumps(job))
+            self._store.set("total", str(len(jobs)))
+        self.total = int(self._store.get("total"))
+
+    def claim(self) -> Job | None:
+        """The next video that nobody has taken."""
+        number = self._store.add("claimed", 1) - 1
+        return Job(*json.loads(self._store.get(f"job/{number}"))) if number < self.total else None
+
+    def record(self, outcome: Outcome) -> None:
+        number = self._store.add(outcome.status, 1)
+        if outcome.status == "failed":
+            self._store.set(f"failure/{number}", json.dumps(outcome.detail))
+
+    def count(self, key: str) -> int:
+        """How many videos are "claimed", "done", "skipped" or "failed", over all ranks."""
+        return self._store.add(key, 0)
+
+    def failures(self) -> list[str]:
+        return sorted(json.loads(self._store.get(f"failure/{number + 1}")) for number in range(self.count("failed")))
+
+    def finish(self, meanwhile: Callable[[], None]) -> None:
+        """Waits for every rank. Rank 0 may host the store, so it leaves last, and only it may ask anything after."""
+        self._store.add("finished", 1)
+        self._wait_for("finished", meanwhile)
+        self._store.add("left", 1)
+        if self.rank == 0:
+            self._wait_for("left", meanwhile)
+
+    def _wait_for(self, key: str, meanwhile: Callable[[], None]) -> None:
+        while self.count(key) < self.size:
+            meanwhile()
+            time.sleep(_POLL_SECONDS)

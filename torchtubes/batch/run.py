@@ -1,0 +1,146 @@
+"""A batch from start to summary."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from torchtubes.atomic import atomic_path
+from torchtubes.batch.inputs import Job, find_videos
+from torchtubes.batch.ranks import Ranks
+from torchtubes.batch.resume import assign_names, remove_abandoned_parts
+from torchtubes.batch.task import Outcome, Task
+from torchtubes.batch.worker import Worker
+from torchtubes.errors import InputError, TorchtubesError
+from torchtubes.io.results import FAILURE_SUFFIX
+from torchtubes.progress import ProgressBar, progress_bar
+
+_CORES_PER_WORKER = 4
+_MAX_DEFAULT_WORKERS = 4
+_REFRESH_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Summary:
+    done: int
+    skipped: int
+    failures: list[str]  # each names its video and the cause
+
+    def __str__(self) -> str:
+        return f"{self.done} extracted, {self.skipped} up to date, {len(self.failures)} failed"
+
+    def raise_for_failures(self) -> None:
+        if len(self.failures) == 1 and not self.done + self.skipped:
+            raise TorchtubesError(self.failures[0])
+        if self.failures:
+            raise TorchtubesError("\n  ".join([f"{self}. The same command tries these again:", *self.failures]))
+
+
+def default_workers(device: torch.device, memory_budget_gb: float) -> int:
+    """As many as this rank's cores can feed and its GPU can hold."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) // _CORES_PER_WORKER, _MAX_DEFAULT_WORKERS)
+    if device.type == "cuda":  # beside its chunk, a worker holds networks, a window of frames and a CUDA context
+        workers = min(
+            workers, int(torch.cuda.get_device_properties(device).total_memory / 1e9 / (memory_budget_gb + 4))
+        )
+    return max(1, workers)
+
+
+def run_batch(
+    inputs: Sequence[str], task: Task, device: torch.device, *, workers: int = 1, timeout_seconds: float = 300
+) -> Summary | None:
+    """Extracts every video that has no current result. Returns once all ranks have finished: None, except on rank 0."""
+    if workers < 1 or not timeout_seconds >= 1:
+        raise InputError(f"The workers and the timeout must be at least 1, got {workers} and {timeout_seconds:g} s.")
+    if task.out.exists() and not task.out.is_dir():
+        raise InputError(f"{task.out} is a file. Give a folder as --out.")
+    ranks = Ranks()
+    with progress_bar("Extracting", None, show=ranks.rank == 0) as bar:
+
+        def plan() -> list[Job]:
+            jobs = assign_names(find_videos(inputs, task.out, bar.print), task.out)
+            task.out.mkdir(parents=True, exist_ok=True)
+            remove_abandoned_parts(task.out)
+            return jobs
+
+        ranks.share(plan)
+        run = _Run(task, ranks, bar, partial(Worker, task, device, timeout_seconds=timeout_seconds))
+        run.work(min(workers, ranks.total), ranks.claim)
+        if run.crowded_out:
+            run.work(1, partial(next, iter(run.crowded_out), None))
+        ranks.finish(run.show_progress)
+    return Summary(ranks.count("done"), ranks.count("skipped"), ranks.failures()) if ranks.rank == 0 else None
+
+
+class _Run:
+    """This rank's part of a batch: a thread for each worker process."""
+
+    def __init__(self, task: Task, ranks: Ranks, bar: ProgressBar, new_worker: Callable[[int], Worker]) -> None:
+        self.task, self.ranks, self.bar, self.new_worker = task, ranks, bar, new_worker
+        self.crowded_out: list[Job] = []  # ran out of memory beside other videos, so they get a turn alone
+        self.in_flight: dict[Job, float] = {}
+        self.stopping = threading.Event()
+
+    def work(self, count: int, claim: Callable[[], Job | None]) -> None:
+        workers = [self.new_worker(max(1, torch.get_num_threads() // count)) for _ in range(count)]
+        self.stopping.clear()
+        with ThreadPoolExecutor(count) as pool:
+            try:
+                workers[0].start()  # alone, so that weights are downloaded once
+                pending = {
+                    pool.submit(self._drive, worker, claim, count > 1, worker is workers[0]) for worker in workers
+                }
+                while pending:
+                    ended, pending = wait(pending, _REFRESH_SECONDS, FIRST_EXCEPTION)
+                    for future in ended:
+                        future.result()
+                    self.show_progress()
+            finally:
+                self.stopping.set()
+                for worker in workers:
+                    worker.close()
+
+    def _drive(self, worker: Worker, claim: Callable[[], Job | None], crowded: bool, essential: bool) -> None:
+        while not self.stopping.is_set():
+            try:
+                worker.start()
+            except TorchtubesError as error:  # say, on a GPU that admits one process or has no room for another
+                if essential or self.stopping.is_set():
+                    raise
+                self.bar.print(f"Going on with one worker fewer. {error}")
+                return
+            if (job := claim()) is None:
+                break
+            outcome = worker.run(job, partial(self.in_flight.__setitem__, job))
+            self.in_flight.pop(job, None)
+            if outcome.out_of_memory and crowded:
+                self.crowded_out.append(job)
+            elif not self.stopping.is_set():
+                self._record(outcome)
+        worker.close()
+
+    def _record(self, outcome: Outcome) -> None:
+        job, failure = outcome.job, self.task.out / f"{outcome.job.name}{FAILURE_SUFFIX}"
+        with suppress(OSError):  # a name too long or a full disk: the summary still tells
+            if outcome.status == "failed":
+                with atomic_path(failure) as temporary:
+                    temporary.write_text(json.dumps({"video": job.video, "error": outcome.detail}), encoding="utf-8")
+            else:
+                failure.unlink(missing_ok=True)
+        self.ranks.record(outcome)
+        if self.ranks.total == 1 and outcome.status == "failed":
+            return
+        if outcome.status != "skipped" or self.ranks.total == 1:
+            self.bar.print(f"{job.name}: {outcome.detail}")
+
+    def show_progress(self) -> None:
+        # Skipped videos leave the total, since counting them as work would spoil the time left.
+        finished = self.ranks.count("done") + self.ranks.count("failed") + sum(self.in_flight.copy().values())
+        self.bar.update(completed=finished, total=self.ranks.total - self.ranks.count("skipped"))

@@ -1,0 +1,86 @@
+"""One video of a batch, from its path to its result file."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from torchtubes.batch.inputs import Job
+from torchtubes.batch.resume import current_result
+from torchtubes.errors import TorchtubesError
+from torchtubes.extraction.extractor import TubeExtractor
+from torchtubes.io.results import RESULT_SUFFIX
+from torchtubes.io.video import Selection, estimate_frames
+from torchtubes.tubes import Tubes
+
+OUT_OF_MEMORY = "ran out of memory. Lower --memory-budget or --workers"
+
+
+class Outcome(NamedTuple):
+    job: Job
+    status: Literal["done", "skipped", "failed"]
+    detail: str
+    needs_fresh_worker: bool = False  # a CUDA error or a half-finished allocation can spoil a process
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What to do with each video. It is pickled for the workers.
+
+    Attributes:
+        build: makes the extractor, on the CPU.
+    """
+
+    build: Callable[[], TubeExtractor]
+    out: Path
+    compile: bool = False
+    decoder: str = "pyav"
+    selection: Selection = field(default_factory=Selection)
+
+    def prepare(self, device: torch.device) -> TubeExtractor:
+        if device.type == "cuda":
+            torch.cuda.set_device(device.index or 0)
+        extractor = self.build().to(device)
+        return extractor.compile() if self.compile else extractor
+
+    def run(self, extractor: TubeExtractor, job: Job, progress: Callable[[float], None]) -> Outcome:
+        """Never raises. ``progress`` is called with the share of the video that is done."""
+        try:
+            return self._run(extractor, job, progress)
+        except TorchtubesError as error:
+            return Outcome(job, "failed", str(error))
+        except Exception as error:
+            # The CPU allocator, cuBLAS and cuDNN each raise a plain RuntimeError.
+            memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+                words in str(error) for words in ("allocate memory", "out of memory", "ALLOC_FAILED")
+            )
+            cause = OUT_OF_MEMORY if memory else f"failed with {type(error).__name__}: {error}"
+            return Outcome(job, "failed", f"{job.video} {cause}.", needs_fresh_worker=True, out_of_memory=memory)
+
+    def _run(self, extractor: TubeExtractor, job: Job, progress: Callable[[float], None]) -> Outcome:
+        path = self.out / f"{job.name}{RESULT_SUFFIX}"
+        span: dict[str, Any] = asdict(self.selection)
+        if (saved := current_result(path, Path(job.video), extractor.describe() | span)) is not None:
+            if saved.video.path != job.video:
+                replace(saved, video=replace(saved.video, path=job.video)).save(path)
+            return Outcome(job, "skipped", _describe(saved))
+
+        expected, done = estimate_frames(job.video, self.selection), 0
+
+        def advance(frames: int) -> None:
+            nonlocal done
+            done += frames
+            progress(min(done / expected, 0.99) if expected else 0.0)
+
+        tubes = extractor(job.video, decoder=self.decoder, progress=advance, **span)
+        tubes.save(path)
+        return Outcome(job, "done", _describe(tubes))
+
+
+def _describe(tubes: Tubes) -> str:
+    if len(tubes.frames) < 2:
+        return "no tubes: there is one frame, and motion needs two frames"
+    return f"{int(tubes.keep.sum())} kept of {len(tubes)} tubes in {len(tubes.frames)} frames"

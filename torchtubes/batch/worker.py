@@ -1,0 +1,140 @@
+"""A process that extracts one video at a time, and can be replaced when a video hangs or crashes it."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import torch
+
+from torchtubes.batch.inputs import Job
+from torchtubes.batch.task import OUT_OF_MEMORY, Outcome, Task
+from torchtubes.errors import TorchtubesError
+
+_BEAT_SECONDS = 0.2
+_KILLED = -9  # what the kernel does to the largest process when memory runs out
+
+
+class Worker:
+    """The parent's handle. One thread drives it, and any other may close it."""
+
+    def __init__(self, task: Task, device: torch.device, threads: int, timeout_seconds: float) -> None:
+        self._arguments, self._timeout = (task, device, threads), timeout_seconds
+        self._process: Any = None
+        self._ready = self._closed = False
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        """Returns once a process is ready for a video, or raises why the extractor cannot be built."""
+        with self._lock:
+            if self._closed:
+                raise TorchtubesError("The run was stopped.")
+            if self._ready and self._process.is_alive():
+                return
+            # A process with threads or CUDA is unsafe to fork. A fork server imports torch once for all workers.
+            context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+            context.set_forkserver_preload([__name__])
+            self._connection, theirs = context.Pipe()
+            with theirs:
+                process = context.Process(target=_serve, args=(theirs, *self._arguments))
+                process.start()
+            self._process = process
+        try:
+            error = self._connection.recv()
+        except (EOFError, ConnectionError):
+            error = TorchtubesError(f"A worker process ended as it started, with {_ending(self._kill(after=5))}.")
+        if error is not None:
+            raise error
+        self._ready = True
+
+    def run(self, job: Job, progress: Callable[[float], None]) -> Outcome:
+        memory = False
+        try:
+            self._connection.send(job)
+            while self._connection.poll(self._timeout):
+                if isinstance(message := self._connection.recv(), Outcome):
+                    if message.needs_fresh_worker:
+                        self._kill()
+                    return message
+                progress(message)
+            self._kill()
+            cause = f"hung: nothing moved for {self._timeout:g} s (--timeout)"
+        except (EOFError, ConnectionError):
+            code = self._kill(after=5)
+            cause = f"crashed its worker process, with {_ending(code)}"
+            if memory := code == _KILLED:
+                cause = f"had its worker process killed, most likely because the machine {OUT_OF_MEMORY}"
+        return Outcome(job, "failed", f"{job.video} {cause}.", out_of_memory=memory)
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+
+    def _kill(self, after: float = 0) -> int:
+        """Ends the process unless it ends by itself within ``after`` seconds, and returns its exit code."""
+        with self._lock:
+            self._ready = False
+            if self._process is None:
+                return 0
+            self._process.join(after)
+            self._process.kill()
+            self._process.join(5)  # one that is stuck on a dead network mount may never end
+            return self._process.exitcode or 0
+
+
+def _ending(code: int) -> str:
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
+
+
+class _Heartbeat(threading.Thread):
+    """Reports progress for as long as any thread moves, so that slow work is never taken for a hang."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(daemon=True)
+        self.share: float | None = None  # of the video in hand
+        self._connection, self._lock = connection, threading.Lock()
+
+    def report(self, share: float) -> None:
+        self.share = share
+
+    def answer(self, message: Outcome | TorchtubesError | None) -> None:
+        with self._lock:
+            self.share = None
+            self._connection.send(message)
+
+    def run(self) -> NoReturn:
+        parent, before = multiprocessing.parent_process(), None
+        while parent is not None and parent.is_alive():
+            parent.join(_BEAT_SECONDS)
+            frames = sys._current_frames()
+            now = self.share, [(at.f_code, at.f_lasti) for thread, at in frames.items() if thread != self.ident]
+            del frames  # or their tensors would stay alive
+            with self._lock, suppress(ConnectionError):
+                if now != before and self.share is not None:
+                    self._connection.send(self.share)
+            before = now
+        os._exit(1)  # an orphan would hold on to its GPU
+
+
+def _serve(connection: Connection, task: Task, device: torch.device, threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    torch.set_num_threads(threads)
+    heartbeat = _Heartbeat(connection)
+    heartbeat.start()
+    try:
+        extractor = task.prepare(device)
+    except (TorchtubesError, RuntimeError) as error:
+        ours = isinstance(error, TorchtubesError)
+        heartbeat.answer(TorchtubesError(str(error) if ours else f"Cannot start the extractor on {device}: {error}"))
+        return
+    heartbeat.answer(None)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            job = connection.recv()
+            heartbeat.report(0.0)
+            heartbeat.answer(task.run(extractor, job, heartbeat.report))

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchtubes.cli import options
+from torchtubes.evaluation import evaluate_folder
+from torchtubes.evaluation.output import as_json, as_table, save_evaluation
+from torchtubes.io.results import folder_of
+
+
+def evaluate(
+    results: options.Results,
+    truth: Annotated[Path, typer.Option(metavar="DIR", help="Holds NAME.txt, or masks in NAME/, for each result.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the JSON and the curve go. By default with the results.")
+    ] = None,
+    no_precision: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave a clip with unannotated objects out of precision. Can be repeated."),
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON instead of the table.")] = False,
+) -> None:
+    """Score results against true boxes."""
+    evaluation = evaluate_folder(results, truth, no_precision=no_precision or ())
+    typer.echo(as_json(evaluation) if json else as_table(evaluation))
+    for path in save_evaluation(evaluation, out or folder_of(results)):
+        typer.echo(f"Wrote {path}", err=True)

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchtubes.io import weights
+from torchtubes.progress import progress_bar
+
+
+def fetch_weights(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="raft-small, raft-large, alexnet. By default the presets' two."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            envvar="TORCHTUBES_WEIGHTS",
+            help="A folder to give as --weights later. By default TORCHTUBES_WEIGHTS, or torchvision's cache.",
+        ),
+    ] = None,
+) -> None:
+    """Download the networks' weights."""
+    with progress_bar("Downloading", None):
+        paths = weights.fetch_weights(names, out) if names else weights.fetch_weights(folder=out)
+    for path in paths:
+        typer.echo(path)

@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchtubes.cli import options
+from torchtubes.io.results import folder_of
+from torchtubes.viz.render import render_folder
+
+
+def render(
+    results: options.Results,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the pictures go. By default with the results.")
+    ] = None,
+    all_tubes: Annotated[bool, typer.Option("--all", help="Also draw the tubes that are not kept, in grey.")] = False,
+    video_root: options.VideoRoot = None,
+) -> None:
+    """Draw each result's boxes, as an MP4 and a contact sheet."""
+    for path in render_folder(results, out or folder_of(results), all_tubes=all_tubes, video_root=video_root):
+        typer.echo(path)
