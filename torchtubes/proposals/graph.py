@@ -74,7 +74,8 @@ def contract(graph: Graph, cost: Tensor, count: int) -> tuple[Graph, Tensor]:
     for _ in range((count - 1).bit_length()):
         parent = parent.gather(1, parent)
     sums = fold(graph.sums, parent.gather(1, gone), take(graph.sums, gone), "sum")
-    return Graph(sums, *(parent.gather(1, old) for old in (graph.owner, first, second)), graph.border), gone
+    owner, first, second = (parent.gather(1, old) for old in (graph.owner, first, second))
+    return Graph(sums, owner, first, second, graph.border), gone
 
 
 @hot
@@ -91,7 +92,7 @@ def compact(graph: Graph, count: int) -> tuple[Graph, Tensor, Tensor]:
     first, second = renamed.gather(1, graph.first), renamed.gather(1, graph.second)
     bits = count.bit_length()
     pair = torch.maximum(first, second).add_(torch.minimum(first, second), alpha=1 << bits)
-    pair, order = _sort_rows(pair.masked_fill_(first == second, 0), 2 * bits)
+    pair, order = sort_rows(pair.masked_fill_(first == second, 0), 2 * bits)
     slot = pair.diff(prepend=pair[:, :1]).clamp_(max=1).cumsum(1)
     capacity = min(edges, 3 * count)
     pair = pair.new_zeros(graphs, capacity).scatter_reduce_(1, slot, pair, "amax")
@@ -100,8 +101,8 @@ def compact(graph: Graph, count: int) -> tuple[Graph, Tensor, Tensor]:
     return Graph(take(graph.sums, kept), owner, pair >> bits, pair & (1 << bits) - 1, border), kept, renamed
 
 
-def _sort_rows(keys: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """``keys.sort(1)`` for keys below ``2 ** bits``, as one flat sort: only that gets PyTorch's radix sort on a CPU."""
+def sort_rows(keys: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+    """A stable ``keys.sort(1)`` for keys below ``2 ** bits``. On a CPU, only a flat sort is PyTorch's radix sort."""
     row = torch.arange(len(keys), device=keys.device)[:, None]
-    order = (keys + (row << bits)).flatten().argsort().view_as(keys).sub_(row, alpha=keys.shape[1])
+    order = (keys + (row << bits)).flatten().argsort(stable=True).view_as(keys).sub_(row, alpha=keys.shape[1])
     return keys.gather(1, order), order

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.ops.hot import hot
-from torchtubes.proposals.graph import take
+from torchtubes.proposals.graph import sort_rows, take
 from torchtubes.proposals.pixels import MOTION_UNIT
 
 # A grid's cell holds boxes whose sides differ by up to exp(step) and whose centres are about as close.
@@ -77,5 +77,5 @@ def best_boxes(extent: Tensor, score: Tensor, shifts: Tensor, min_side: int, cou
 
 
 def _best(boxes: Tensor, score: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    score, order = score.sort(dim=1, descending=True, stable=True)
-    return take(boxes, order[:, :count]), score[:, :count]
+    _, order = sort_rows(0x7FFFFFFF - score.float().view(torch.int32).long(), 31)  # scores are never negative
+    return take(boxes, order[:, :count]), score.gather(1, order[:, :count])

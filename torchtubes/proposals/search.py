@@ -19,6 +19,7 @@ _MIN_SIDE = 3  # pixels of the working image
 # Limits on one chunk of frames, which bound memory: graph nodes, and source pixels (a GPU resizes them as floats).
 _CHUNK_NODES = 3 << 20
 _CHUNK_PIXELS = 1 << 26
+_CPU_CHUNK = 4  # frames; more only fall out of the cache
 
 
 class SelectiveSearch(nn.Module):
@@ -114,8 +115,13 @@ def selective_search(frames: Tensor, *, max_boxes: int = 2000, seed: int = 0) ->
     """
     if not isinstance(seed, Integral) or not -(1 << 63) <= seed < 1 << 64:
         raise InputError(f"seed must be a whole number of at most 64 bits, got {seed!r}.")
-    boxes, valid = SelectiveSearch(max_boxes=max_boxes)(frames, torch.Generator("cpu").manual_seed(int(seed)))
-    return [rows[:count] for rows, count in zip(boxes, valid.sum(1).tolist(), strict=True)]
+    _check_frames(frames)
+    search, generator = SelectiveSearch(max_boxes=max_boxes), torch.Generator("cpu").manual_seed(int(seed))
+    found: list[Tensor] = []
+    for chunk in frames.split(_CPU_CHUNK) if frames.is_cpu else [frames]:
+        boxes, valid = search(chunk, generator)
+        found += (rows[:count] for rows, count in zip(boxes, valid.sum(1).tolist(), strict=True))
+    return found
 
 
 def _positive(name: str, value: int) -> int:
