@@ -4,7 +4,17 @@ from torchtubes.api import extract
 from torchtubes.errors import TorchtubesError
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.proposals import selective_search
+from torchtubes.training import TubeDataset, TubeStream
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
-__all__ = ["TorchtubesError", "TubeExtractor", "Tubes", "__version__", "extract", "selective_search"]
+__all__ = [
+    "TorchtubesError",
+    "TubeDataset",
+    "TubeExtractor",
+    "TubeStream",
+    "Tubes",
+    "__version__",
+    "extract",
+    "selective_search",
+]

@@ -1,0 +1,298 @@
+import configparser
+import json
+import shutil
+import threading
+
+import motmetrics
+import numpy as np
+import pytest
+import supervision
+import yaml
+from made_results import (
+    FRAMES,
+    HEIGHT,
+    WIDTH,
+    assert_on_walker,
+    frame_shown,
+    tube,
+    walker,
+    write_result,
+    write_review,
+    write_video,
+)
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from torchvision.datasets import CocoDetection, ImageFolder, wrap_dataset_for_transforms_v2
+
+from torchtubes import Tubes
+from torchtubes.cli import main
+from torchtubes.errors import InputError
+from torchtubes.export import export_dataset
+from torchtubes.export.ledger import Ledger
+from torchtubes.io.review import tube_digests
+
+FORMATS = ["coco", "yolo", "mot", "crops"]
+
+
+@pytest.fixture
+def results(tmp_path):
+    """cats/clip has samples in frames 0-3 and 6-9, with two boxes from frame 8; dogs/clip in frames 2, 4 and 6."""
+    write_result(tmp_path, "cats/clip", tube(), tube([8, 9], lane=1, score=0.6), tube([4, 5], lane=1, score=0.3))
+    write_result(tmp_path, "dogs/clip", tube([2, 4, 6], lane=1), tint=60, frames=range(0, FRAMES, 2))
+    return write_result(tmp_path, "dogs/empty", tint=120)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def tree(folder):
+    paths = (path for path in folder.rglob("*") if ".torchtubes" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in paths}
+
+
+def test_coco_reads_back(results, out):
+    summary = export_dataset(results, out, "coco", class_from_folder=True)
+    assert (summary.results, summary.videos, summary.frames, summary.boxes) == (3, 2, 11, 13)
+    data = CocoDetection(out / "images", out / "annotations.json")
+    coco = data.coco
+    assert [row["frame_id"] for row in coco.dataset["images"]] == [0, 1, 2, 3, 6, 7, 8, 9, 2, 4, 6]
+    for image, target in wrap_dataset_for_transforms_v2(data):
+        assert frame_shown(image) == coco.imgs[target["image_id"]]["frame_id"]
+        for box in target["boxes"]:
+            assert_on_walker(image, box)
+    rows = coco.dataset["annotations"]
+    assert {(a["video_id"], a["track_id"], coco.cats[a["category_id"]]["name"], a["score"]) for a in rows} == {
+        (1, 1, "cats", 0.9),
+        (1, 2, "cats", 0.6),
+        (2, 3, "dogs", 0.9),
+    }
+    detections = [{key: row[key] for key in ("image_id", "category_id", "bbox", "score")} for row in rows]
+    evaluation = COCOeval(coco, coco.loadRes(detections), "bbox")
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    assert evaluation.stats[0] == pytest.approx(1)
+
+
+def test_coco_splits_by_video_and_copies_stay_together(results, out):
+    shutil.copy(results / "cats/clip.tubes.json", results / "copy.tubes.json")
+    export_dataset(results, out, "coco", val_fraction=0.1)
+    sides = [COCO(out / f"annotations_{side}.json").dataset for side in ("train", "val")]
+    names = sorted([video["name"] for video in side["videos"]] for side in sides)
+    assert names == [["cats/clip", "copy"], ["dogs/clip"]]
+    assert sorted(len(side["annotations"]) for side in sides) == [3, 20]
+
+
+def test_yolo_reads_back(results, out):
+    export_dataset(results, out, "yolo", class_from_folder=True, val_fraction=0.5)
+    config, seen = yaml.safe_load((out / "data.yaml").read_text()), []
+    for side in ("train", "val"):
+        data = supervision.DetectionDataset.from_yolo(
+            str(out / config[side]), str(out / "labels" / side), str(out / "data.yaml")
+        )
+        for path, image, detections in data:
+            assert frame_shown(image) == int(path[-10:-4])
+            for box, class_id in zip(detections.xyxy, detections.class_id, strict=True):
+                assert_on_walker(image[..., ::-1], box)
+                assert f"{data.classes[class_id]}_clip" in path
+        seen.append(len(data))
+    assert sorted(seen) == [3, 8]
+
+
+def test_yolo_values_stay_within_one(tmp_path, out):
+    export_dataset(write_result(tmp_path, "a", tube([0], box=[-1, -1, WIDTH + 0.04, HEIGHT + 1])), out, "yolo")
+    assert (out / "labels/train/a_000000.txt").read_text() == "0 0.500000 0.500000 1.000000 1.000000\n"
+
+
+def test_mot_reads_back(results, out):
+    export_dataset(results, out, "mot")
+    (sequence,) = out.glob("train/cats*")
+    truth = motmetrics.io.loadtxt(sequence / "gt/gt.txt", fmt="mot15-2D", min_confidence=1)
+    assert list(truth.index[-4:]) == [(9, 1), (9, 2), (10, 1), (10, 2)]
+    assert len(truth) == 10
+    for (frame, _), row in truth.iterrows():
+        image = Image.open(sequence / "img1" / f"{frame:06d}.jpg")
+        assert frame_shown(image) == frame - 1
+        assert_on_walker(image, (row.X, row.Y, row.X + row.Width, row.Y + row.Height))
+    info = configparser.ConfigParser()
+    info.read(sequence / "seqinfo.ini")
+    assert [info.getint("Sequence", key) for key in ("seqLength", "frameRate", "imWidth")] == [FRAMES, 25, WIDTH]
+
+
+def test_crops_read_back(results, out):
+    export_dataset(results, out, "crops", class_from_folder=True)
+    data = ImageFolder(out / "train")
+    assert data.classes == ["cats", "dogs"]
+    assert np.bincount(data.targets).tolist() == [10, 3]
+    for (crop, _), (path, _) in zip(data, data.samples, strict=True):
+        assert crop.size == (16, 24)
+        assert np.asarray(crop)[..., 0].min() > 128
+        assert frame_shown(crop) == int(path[-10:-4])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_second_export_equals_a_fresh_one_and_spares_other_files(results, out, tmp_path, format):
+    export_dataset(results, out, format, class_from_folder=True, val_fraction=0.5)
+    (out / "notes.txt").write_text("mine")
+    write_review(results, {"cats/clip": [{"id": 1, "verdict": "reject"}, {"id": 2, "class": "lynx"}]})
+    write_result(tmp_path, "dogs/clip", tube([2, 3]), tint=200)
+    export_dataset(results, out, format)
+    export_dataset(results, tmp_path / "fresh", format)
+    assert tree(out) == tree(tmp_path / "fresh") | {"notes.txt": b"mine"}
+    (results / "dogs/clip.tubes.json").unlink()
+    assert export_dataset(results, out, format).images_written == 0
+    assert not [name for name in tree(out) if "dogs" in name]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_interrupted_export_resumes(results, out, tmp_path, monkeypatch, format):
+    write, images = Ledger.write, []
+
+    def write_five_images(ledger, name, content):
+        if name.endswith(".jpg") and (images.append(name) or len(images) > 5):
+            (out / f".{'0' * 32}.part").touch()
+            raise KeyboardInterrupt
+        write(ledger, name, content)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Ledger, "write", write_five_images)
+        export_dataset(results, out, format, workers=1)
+    assert not {"annotations.json", "data.yaml"} & tree(out).keys()
+    resumed, fresh = export_dataset(results, out, format), export_dataset(results, tmp_path / "fresh", format)
+    assert resumed.images_written == fresh.images_written - 5
+    assert tree(out) == tree(tmp_path / "fresh")
+
+
+def test_videos_are_exported_at_the_same_time(results, out, monkeypatch):
+    write, both = Ledger.write, threading.Barrier(2, timeout=30)
+
+    def meet(ledger, name, content):
+        if name.endswith("000002.jpg"):
+            both.wait()
+        write(ledger, name, content)
+
+    monkeypatch.setattr(Ledger, "write", meet)
+    assert export_dataset(results, out, "coco", workers=2).images_written == 11
+
+
+def test_a_new_split_needs_no_video_and_drops_the_trainers_cache(results, out, tmp_path):
+    export_dataset(results, out, "yolo")
+    (out / "labels/train.cache").touch()
+    shutil.rmtree(tmp_path / "videos")
+    summary = export_dataset(results, out, "yolo", val_fraction=0.5)
+    assert (summary.frames, summary.failures) == (11, {})
+    assert len(list(out.glob("images/val/*.jpg"))) == len(list(out.glob("labels/val/*.txt"))) > 0
+    assert not (out / "labels/train.cache").exists()
+
+
+def test_what_a_person_wrote_is_never_replaced(results, out, tmp_path):
+    out.mkdir()
+    (out / "data.yaml").write_text("mine")
+    with pytest.raises(InputError, match=r"data\.yaml is in the way"):
+        export_dataset(results, out, "yolo")
+    assert tree(out) == {"data.yaml": b"mine"}
+
+    (out / "data.yaml").unlink()
+    export_dataset(results, out, "yolo")
+    next(out.glob("labels/train/dogs*")).write_text("0 0.5 0.5 0.1 0.1\n")
+    before = tree(out)
+    export_dataset(results, out, "yolo")
+    with pytest.raises(InputError, match="was edited"):
+        export_dataset(results, out, "yolo", class_from_folder=True)
+    with pytest.raises(InputError, match="holds a yolo export"):
+        export_dataset(results, out, "coco")
+    with pytest.raises(InputError, match="would delete"):
+        export_dataset(write_result(tmp_path / "other", "b", tube()), out, "yolo")
+    assert tree(out) == before
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_changed_video_fails_alone_and_leaves_no_label(results, out, tmp_path, capsys, format):
+    write_video(tmp_path / "videos/cats/clip.mp4", tint=255)
+    with pytest.raises(SystemExit) as exit:
+        main(["export", str(results), "--format", format, "--out", str(out)])
+    printed = capsys.readouterr()
+    assert exit.value.code == 1
+    assert "3 boxes in 3 frames" in printed.out
+    assert "cats/clip" in printed.err and "has changed" in printed.err
+    assert not [name for name, content in tree(out).items() if "cats" in name or b"cats" in (content or b"")]
+
+
+def test_moved_videos_are_found(results, out, tmp_path):
+    moved = (tmp_path / "videos").rename(tmp_path / "moved")
+    assert len(export_dataset(results, out, "coco").failures) == 2
+    assert export_dataset(results, out, "coco", video_root=moved).frames == 11
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_awkward_names_stay_distinct_and_inside_the_folder(tmp_path, out, format):
+    names = ["a/b", "a_b", "a.b", "é [x] 100%", "x" * 200, "\udcff"]
+    for name in names:
+        results = write_result(tmp_path, name, tube([0]))
+    class_name = "../no: {a}\n#😀"
+    export_dataset(results, out, format, class_name=class_name)
+    assert len(list(out.rglob("*.jpg"))) == len(names)
+    assert {path.name for path in tmp_path.iterdir()} == {"videos", "results", "out"}
+    if format == "yolo":
+        assert yaml.safe_load((out / "data.yaml").read_text())["names"] == [class_name]
+
+
+def test_a_review_follows_its_tube_or_stops_the_export(tmp_path, out):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1))
+    digest = tube_digests(Tubes.load(results / "a.tubes.json"))[0]
+    write_review(results, {"a": [{"id": 1, "digest": digest, "verdict": "reject"}]})
+
+    def first_box():
+        export_dataset(results, out, "coco")
+        (first, *rest) = json.loads((out / "annotations.json").read_text())["annotations"]
+        assert len(rest) == FRAMES - 1
+        return first["bbox"][:2]
+
+    assert first_box() == walker(0, lane=1)[:2]
+    write_result(tmp_path, "a", tube(lane=1), tube())  # the ids swap
+    assert first_box() == walker(0, lane=1)[:2]
+    (results / "a.tubes.json").rename(results / "renamed.tubes.json")
+    assert first_box() == walker(0, lane=1)[:2]
+    write_result(tmp_path, "a", tube(range(1, FRAMES)))
+    with pytest.raises(InputError, match="extracted again"):
+        first_box()
+
+
+def test_a_review_reads_the_same_however_it_was_saved(results, out):
+    text = json.dumps({"format": 1, "videos": {"dogs/clip": [{"id": 1, "class": "été"}]}}, ensure_ascii=False, indent=1)
+    for encoding in ("utf-8-sig", "utf-16"):
+        (results / "review.json").write_text(text, encoding=encoding, newline="\r\n")
+        assert export_dataset(results, out, "coco").classes == ["object", "été"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "not a usable review"),
+        ("[]", "not a usable review"),
+        ('{"format": 2}', "format 2"),
+        ('{"format": 1, "videos": {"a": [{"verdict": "keep"}]}}', "lacks 'id'"),
+        ('{"format": 1, "videos": {"a": [{"id": 1, "verdict": "no"}]}}', "'no' is not one of"),
+        ('{"format": 1, "videos": {"a": [{"id": 1, "rejected": true}]}}', "'rejected'"),
+    ],
+)
+def test_a_bad_review_is_refused(results, out, text, cause):
+    (results / "review.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        export_dataset(results, out, "coco")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"min_score": 1}, "No frame"),
+        ({"val_fraction": 20}, "under 1"),
+        ({"review": "absent.json"}, "Cannot read the review"),
+        ({"workers": 0}, "at least 1"),
+    ],
+)
+def test_bad_options_write_nothing(results, out, options, cause):
+    with pytest.raises(InputError, match=cause):
+        export_dataset(results, out, "coco", **options)
+    assert not out.exists()

@@ -1,0 +1,89 @@
+import pytest
+import torch
+from device_check import strict_devices
+from hypothesis import given
+from hypothesis import strategies as st
+from made_results import HEIGHT, WIDTH, make_tubes, tube, walker
+from torchvision.ops import box_iou
+
+from torchtubes.errors import InputError
+from torchtubes.samples import Selection, select_samples
+
+
+def chosen(tubes, reviewed=None, **options):
+    samples = select_samples(tubes, Selection(**options), reviewed)
+    return {frame: samples.tube_ids[rows].tolist() for frame, rows in samples.by_frame()}
+
+
+@pytest.mark.parametrize(
+    ("other", "reviewed", "options", "expected"),
+    [
+        pytest.param({"score": 0.6}, {}, {}, [1, 2], id="kept"),
+        pytest.param({"score": 0.25}, {}, {}, None, id="doubtful"),
+        pytest.param({"score": 0.24}, {}, {}, [1], id="noise"),
+        pytest.param({"score": 0.4, "lane": 0}, {}, {}, [1], id="doubtful repeat"),
+        pytest.param({"score": 0.1, "note": "pruned"}, {}, {}, None, id="pruned"),
+        pytest.param({"score": 0.6, "note": "left the frame"}, {}, {}, [1, 2], id="kept with a note"),
+        pytest.param({"score": 0.6}, {}, {"min_score": 0.8}, None, id="dropped by the threshold"),
+        pytest.param({"score": 0.1, "keep": True}, {}, {"min_score": 0.8}, None, id="kept, low and dropped"),
+        pytest.param({"score": 0.6}, {}, {"min_score": 0.6}, [1, 2], id="at the threshold"),
+        pytest.param({"score": 0.4}, {}, {"min_score": 0.3}, [1, 2], id="let in by the threshold"),
+        pytest.param({"score": 0.4, "lane": 0}, {}, {"min_score": 0.3}, [1], id="repeat not let in"),
+        pytest.param({"score": 0.4, "note": "pruned"}, {}, {"min_score": 0.3}, None, id="pruned not let in"),
+        pytest.param({"score": 0.4}, {2: "reject"}, {}, [1], id="doubtful rejected"),
+        pytest.param({"score": 0.6}, {2: "reject"}, {}, [1], id="kept rejected"),
+        pytest.param({"score": 0.6}, {2: "doubtful"}, {}, None, id="kept doubted"),
+        pytest.param({"score": 0.1}, {2: "keep"}, {"min_score": 0.8}, [1, 2], id="noise kept by a reader"),
+        pytest.param({"score": 0.4, "lane": 0}, {1: "reject"}, {}, None, id="repeat of a rejected tube"),
+    ],
+)
+def test_a_second_tube_decides_its_own_frames(other, reviewed, options, expected):
+    tubes = make_tubes(tube([0, 1]), tube([1], **{"lane": 1} | other))
+    frames = chosen(tubes, reviewed, **options)
+    assert frames.get(1) == expected
+    assert frames.get(0) == (None if 1 in reviewed else [1])
+
+
+def test_unprocessed_and_empty_frames_are_no_samples(device):
+    tubes = make_tubes(tube([2, 6]), frames=[0, 2, 4, 6]).to(device)
+    with strict_devices():
+        assert chosen(tubes, skip_duplicates=True) == {2: [1], 6: [1]}
+    assert chosen(make_tubes()) == {}
+
+
+def test_boxes_are_clipped_and_those_without_area_dropped():
+    tubes = make_tubes(tube([0], box=[-5, 10, WIDTH + 0.04, HEIGHT + 9]), tube([0], box=[WIDTH, 3, WIDTH + 9, 9]))
+    assert select_samples(tubes, Selection()).boxes.tolist() == [[0, 10, WIDTH, HEIGHT]]
+
+
+def test_duplicates_are_skipped_until_something_changes_or_a_second_passes():
+    still = make_tubes(tube(range(60), box=walker(0)), tube(range(30, 33), box=walker(0, 1)), frames=range(60))
+    assert list(chosen(still, skip_duplicates=True)) == [0, 25, 30, 33, 58]
+    assert list(chosen(make_tubes(tube()), skip_duplicates=True)) == list(range(10))
+
+
+@given(st.lists(st.tuples(st.sets(st.integers(0, 9)), st.integers(0, 1), st.sampled_from([0.1, 0.3, 0.7])), max_size=5))
+def test_matches_a_loop_over_frames(specs):
+    tubes = [tube(frames, lane=lane, score=score) for frames, lane, score in specs]
+    expected = {}
+    for frame in range(10):
+        here = {number: t for number, t in enumerate(tubes, 1) if frame in t["boxes"]}
+        kept = {number: torch.tensor([t["boxes"][frame]]) for number, t in here.items() if t["keep"]}
+        doubtful = [torch.tensor([t["boxes"][frame]]) for t in here.values() if t["score"] == 0.3]
+        if kept and all(any(box_iou(box, other) >= 0.5 for other in kept.values()) for box in doubtful):
+            expected[frame] = list(kept)
+    assert chosen(make_tubes(*tubes)) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"min_score": 50},
+        {"min_score": float("nan")},
+        {"class_name": " "},
+        {"class_name": "a", "class_from_folder": True},
+    ],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(InputError):
+        Selection(**options)

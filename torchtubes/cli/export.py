@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchtubes.cli import options
+from torchtubes.cli.report import Review, Workers
+from torchtubes.export import FormatName, export_dataset
+
+
+def export(
+    results: options.Results,
+    format: Annotated[FormatName, typer.Option(help="The dataset's layout.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write it. A rerun resumes or updates it.")],
+    min_score: Annotated[
+        float | None, typer.Option(help="Use the tubes that score at least this, in place of the kept ones.")
+    ] = None,
+    skip_duplicates: Annotated[
+        bool, typer.Option("--skip-duplicates", help="Leave out frames whose boxes have hardly moved.")
+    ] = False,
+    class_name: Annotated[str | None, typer.Option(help="The class of every tube. By default 'object'.")] = None,
+    class_from_folder: Annotated[
+        bool, typer.Option("--class-from-folder", help="Name each class after the folder that holds the video.")
+    ] = False,
+    val_fraction: Annotated[float, typer.Option(help="The share of videos to hold out for validation.")] = 0.0,
+    review: Review = None,
+    video_root: options.VideoRoot = None,
+    workers: Workers = None,
+) -> None:
+    """Write the kept tubes as a dataset: COCO, YOLO, MOTChallenge or crops."""
+    summary = export_dataset(
+        results,
+        out,
+        format,
+        min_score=min_score,
+        skip_duplicates=skip_duplicates,
+        class_name=class_name,
+        class_from_folder=class_from_folder,
+        val_fraction=val_fraction,
+        review=review,
+        video_root=video_root,
+        workers=workers,
+    )
+    typer.echo(
+        f"{out}: {summary.boxes:,} boxes in {summary.frames:,} frames, from {summary.videos:,} of "
+        f"{summary.results:,} videos. New images: {summary.images_written:,}.\n"
+        f"Classes: {', '.join(map(repr, summary.classes))}\n"
+        f"Review: {summary.review or 'none'}"
+    )
+    for name, error in summary.failures.items():
+        typer.echo(f"Failed: {name}: {error}", err=True)
+    raise typer.Exit(1 if summary.failures else 0)

@@ -1,0 +1,76 @@
+"""What a format is: the files that it wants for each video, and for the whole dataset."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchtubes.io.labels import LabelledVideo
+
+MAX_NAME_LENGTH = 50  # characters of up to 4 bytes, within the usual limit of 255 bytes with room for a suffix
+
+Crop = tuple[int, int, int, int]  # xyxy
+
+
+class Picture(NamedTuple):
+    frame: int
+    crop: Crop | None = None
+
+
+class Box(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    tube_id: int
+    score: float
+    box_score: float
+
+
+class Format:
+    """A format only names files and their contents. Paths are relative, with forward slashes."""
+
+    index_files: tuple[str, ...] = ()  # every path that ``index`` can return
+    caches: tuple[str, ...] = ()  # what trainers derive from the labels, and would not notice is out of date
+
+    def __init__(self, classes: list[str]) -> None:
+        self.classes = classes
+        self.class_index = {name: index for index, name in enumerate(classes)}
+
+    def pictures(self, video: LabelledVideo) -> dict[str, Picture]:
+        raise NotImplementedError
+
+    def labels(self, video: LabelledVideo) -> dict[str, str]:
+        return {}
+
+    def index(self, videos: list[LabelledVideo]) -> dict[str, str]:
+        return {}
+
+
+def boxes_by_frame(video: LabelledVideo) -> Iterator[tuple[int, list[Box]]]:
+    samples = video.samples
+    columns = (*samples.boxes.T, samples.tube_ids, samples.scores, samples.box_scores)
+    boxes = [Box(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return ((frame, boxes[rows]) for frame, rows in samples.by_frame())
+
+
+def file_name(name: str) -> str:
+    """``name`` if it is safe as a file name anywhere; else its safe part, and a hash that keeps it distinct."""
+    safe = re.sub(r"[^\w -]", "_", name)[-MAX_NAME_LENGTH:].strip()
+    return name if safe == name else f"{safe}-{digest(name)[:8]}"
+
+
+def frame_stem(video: LabelledVideo, frame: int) -> str:
+    return f"{file_name(video.name)}_{frame:06d}"
+
+
+def split_folder(video: LabelledVideo) -> str:
+    return video.split or "train"
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # file names need not be valid Unicode
+
+
+def digest(content: str | bytes) -> str:
+    return hashlib.sha256(encode(content) if isinstance(content, str) else content).hexdigest()[:20]

@@ -1,0 +1,113 @@
+"""The record of which files an export wrote, so that a rerun can resume, drop stale ones, and touch no others."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from torchtubes.atomic import atomic_path
+from torchtubes.errors import InputError
+from torchtubes.export.format import digest
+
+Plan = dict[str, str]  # relative path -> key: the digest of a text, or of the recipe for a picture
+
+
+class Ledger:
+    """The files of one export folder, in parts: one for each video, and one for the index files.
+
+    A file is recorded before it is written and deleted before it is forgotten, and every write is atomic. So
+    wherever a run is killed, a recorded file that exists holds what its key says.
+    """
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._folder = out / ".torchtubes"
+        self._vacated: set[Path] = set()
+
+    def origin(self) -> dict[str, str]:
+        """The format and the results folder of the last export here, if there was one."""
+        return _read(self._folder / "origin")
+
+    def begin(self, origin: dict[str, str]) -> None:
+        _write(self._folder / "origin", origin)
+        for path in self.out.rglob(".*.part"):
+            if re.fullmatch(r"\.[0-9a-f]{32}\.part", path.name):  # a killed run's unfinished write
+                path.unlink()
+
+    def parts(self) -> set[str]:
+        return {path.stem for path in self._folder.glob("*.json")}
+
+    def check(self, part: str, plan: Plan) -> None:
+        """Raises if following the plan would overwrite or delete anything that a person wrote."""
+        recorded = self._recorded(part)
+        for name in plan.keys() - recorded.keys():
+            if os.path.lexists(self.out / name):
+                raise InputError(
+                    f"{self.out / name} is in the way, and no export wrote it. Move it, or choose another --out."
+                )
+        for name, key in recorded.items():
+            path = self.out / name
+            if plan.get(name) != key and path.suffix != ".jpg" and path.exists() and digest(path.read_bytes()) != key:
+                raise InputError(
+                    f"{path} was edited after the last export, and this one would replace it. "
+                    "Move it, or choose another --out."
+                )
+
+    def follow(self, part: str, plan: Plan) -> list[str]:
+        """Clears away the part's files that the plan no longer wants, and returns those that are yet to be written."""
+        recorded = self._recorded(part)
+        if recorded != plan:
+            for name in recorded.keys() & plan.keys():
+                if recorded[name] != plan[name]:
+                    (self.out / name).unlink(missing_ok=True)
+            self._record(part, recorded | plan)
+            homes = {key: name for name, key in plan.items() if not (self.out / name).exists()}
+            for name in recorded.keys() - plan.keys():
+                self._retire(self.out / name, homes.pop(recorded[name], None))
+                self._vacated.update(Path(name).parents[:-1])
+            self._record(part, plan)
+        return [name for name in plan if not (self.out / name).exists()]
+
+    def write(self, name: str, content: bytes) -> None:
+        with atomic_path(self.out / name) as temporary:
+            temporary.write_bytes(content)
+
+    def remove_emptied_folders(self) -> None:
+        """ImageFolder refuses a class with no image, and trackers a sequence with no frame."""
+        for folder in sorted(self._vacated, reverse=True):
+            with suppress(OSError):
+                (self.out / folder).rmdir()
+
+    def _retire(self, path: Path, home: str | None) -> None:
+        """A file that only changes its split or class folder moves there, which needs no video."""
+        if home is not None and path.exists():
+            (self.out / home).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(self.out / home)
+        else:
+            path.unlink(missing_ok=True)
+
+    def _recorded(self, part: str) -> Plan:
+        recorded = _read(self._folder / f"{part}.json")
+        return {name: key for name, key in recorded.items() if not Path(name).anchor and ".." not in Path(name).parts}
+
+    def _record(self, part: str, plan: Plan) -> None:
+        if plan:
+            _write(self._folder / f"{part}.json", plan)
+        else:
+            (self._folder / f"{part}.json").unlink(missing_ok=True)
+
+
+def _read(path: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The export's record {path} is damaged ({error}). Export into a new folder.") from error
+
+
+def _write(path: Path, document: Any) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(document), encoding="utf-8")

@@ -1,0 +1,113 @@
+"""Saved results as a map-style dataset."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from torchtubes.errors import InputError
+from torchtubes.io.labels import LabelledVideo, Split, read_labels
+from torchtubes.io.results import locate_video
+from torchtubes.io.video import read_frames
+from torchtubes.samples import Samples, Selection
+from torchtubes.threads import map_in_threads
+from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
+
+
+class TubeDataset(Dataset[Sample]):
+    """``(image, target)`` pairs from a folder of results, decoded from the videos on demand.
+
+    ``image`` is a ``tv_tensors.Image`` in 0..1. ``target`` holds ``boxes`` (xyxy ``tv_tensors.BoundingBoxes``),
+    ``labels`` (from 1: label ``n`` is ``classes[n - 1]``), ``video`` (a place in ``videos``) and ``frame``.
+
+    Args:
+        results: a folder that ``extract`` or ``discover`` wrote.
+        transforms: called as ``transforms(image, target)``, as those of ``torchvision.transforms.v2`` are.
+        split: "train" or "val", to take that side of a split by video, or None for all.
+        val_fraction: the share of videos in "val", as in ``torchtubes export --val-fraction``.
+        min_score: use the tubes that score at least this, in place of those marked ``keep``.
+        skip_duplicates: leave out frames whose boxes have hardly moved since the last sample.
+        class_name: the class of every tube; "object" when not given.
+        class_from_folder: the class is the name of the folder that holds the video.
+        review: a file saved from the report. By default ``review.json`` in ``results``, if it exists.
+        video_root: the folder that the videos have moved to.
+        dtype: of the image. ``torch.uint8`` is faster for transforms that end in ``ToDtype``.
+        box_details: add ``tube_ids``, ``scores`` and ``box_scores`` to the target.
+    """
+
+    collate = staticmethod(collate)
+
+    def __init__(
+        self,
+        results: str | os.PathLike[str],
+        transforms: Transforms | None = None,
+        *,
+        split: Split | None = None,
+        val_fraction: float | None = None,
+        min_score: float | None = None,
+        skip_duplicates: bool = False,
+        class_name: str | None = None,
+        class_from_folder: bool = False,
+        review: str | os.PathLike[str] | None = None,
+        video_root: str | os.PathLike[str] | None = None,
+        dtype: torch.dtype = torch.float32,
+        box_details: bool = False,
+    ) -> None:
+        if split not in (("train", "val") if val_fraction else (None,)):
+            raise InputError(
+                f"Give split='train' or 'val' with a val_fraction above 0, or neither; got {split=}, {val_fraction=}."
+            )
+        selection = Selection(
+            min_score=min_score,
+            skip_duplicates=skip_duplicates,
+            class_name=class_name,
+            class_from_folder=class_from_folder,
+        )
+        labels = read_labels(results, selection, review=review, val_fraction=val_fraction or 0.0)
+        videos = [video for video in labels.videos if video.split == split]
+        self.classes = labels.classes
+        self.videos = map_in_threads(lambda video, _: locate_video(video.result, video_root), videos)
+        self._make_sample = SampleMaker(transforms, dtype, box_details)
+        # A few long tensors: workers share their memory, where many small ones would each cost a file descriptor.
+        self._samples = Samples(
+            **{item.name: torch.cat([getattr(v.samples, item.name) for v in videos]) for item in fields(Samples)}
+        )
+        label_of = {name: label for label, name in enumerate(self.classes, 1)}
+        self._labels = torch.cat([_box_labels(video, label_of) for video in videos])
+        counts = [video.samples.frames.unique_consecutive(return_counts=True)[1] for video in videos]
+        self._video_of = torch.cat([torch.full_like(count, index) for index, count in enumerate(counts)])
+        self._starts = torch.nn.functional.pad(torch.cat(counts).cumsum(0), (1, 0))  # each sample's first row
+
+    def __len__(self) -> int:
+        return len(self._video_of)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        """A DataLoader's batch. Frames of one video are decoded in one pass."""
+        places = [self._place(index) for index in indices]
+        wanted = defaultdict(list)
+        for video, frame, _ in places:
+            wanted[video].append(frame)
+        pixels = {video: dict(read_frames(self.videos[video], frames)) for video, frames in wanted.items()}
+        return [
+            self._make_sample(pixels[video][frame], self._samples, rows, self._labels[rows], video)
+            for video, frame, rows in places
+        ]
+
+    def _place(self, index: int) -> tuple[int, int, slice]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"Sample {index} is out of range: the dataset has {len(self)}.")
+        index = int(index) % len(self)
+        start, end = self._starts[index : index + 2].tolist()
+        return int(self._video_of[index]), int(self._samples.frames[start]), slice(start, end)
+
+
+def _box_labels(video: LabelledVideo, label_of: dict[str, int]) -> Tensor:
+    tube_ids = video.samples.tube_ids
+    return tube_ids.new_tensor([label_of[video.classes[tube_id]] for tube_id in tube_ids.tolist()])

@@ -1,0 +1,160 @@
+"""Samples extracted as the training loop runs."""
+
+import os
+import random
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.utils.data import IterableDataset, get_worker_info
+
+from torchtubes.batch.inputs import find_videos
+from torchtubes.errors import InputError
+from torchtubes.io.video import VideoSource, read_frames
+from torchtubes.samples import Samples, Selection, select_samples
+from torchtubes.training.order import in_step, shuffled
+from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
+
+
+class _Frame(NamedTuple):
+    video: int
+    pixels: Tensor
+    rows: slice
+
+
+class TubeStream(IterableDataset[Sample]):
+    """The samples of :class:`TubeDataset`, extracted on the extractor's device when the loop reaches each video.
+
+    Nothing is written. Boxes are remembered, so later epochs only decode. Under ``torch.distributed`` each rank
+    takes its share of the videos and all yield the same number of samples, so every rank must iterate.
+
+    Args:
+        videos: what ``torchtubes extract`` takes, or uint8 frames ``Tensor[T, 3, H, W]``; the same on every rank.
+        extractor: a :class:`TubeExtractor`. Samples arrive on its device.
+        shuffle: a new order of videos each epoch, with frames mixed through a buffer of ``buffer_size``.
+        start_seconds, end_seconds, stride: which frames of each video to process.
+
+    The other arguments are those of :class:`TubeDataset`.
+    """
+
+    collate = staticmethod(collate)
+
+    def __init__(
+        self,
+        videos: Iterable[VideoSource] | VideoSource,
+        extractor: nn.Module,
+        transforms: Transforms | None = None,
+        *,
+        shuffle: bool = False,
+        buffer_size: int = 128,
+        seed: int = 0,
+        start_seconds: float | None = None,
+        end_seconds: float | None = None,
+        stride: int = 1,
+        min_score: float | None = None,
+        skip_duplicates: bool = False,
+        class_name: str | None = None,
+        class_from_folder: bool = False,
+        dtype: torch.dtype = torch.float32,
+        box_details: bool = False,
+    ) -> None:
+        if buffer_size < 1:
+            raise InputError(f"buffer_size must be at least 1, got {buffer_size}.")
+        self.videos = _listed(videos)
+        self.extractor = extractor
+        self.failures: dict[int, str] = {}  # by place in ``videos``
+        self._selection = Selection(
+            min_score=min_score,
+            skip_duplicates=skip_duplicates,
+            class_name=class_name,
+            class_from_folder=class_from_folder,
+        )
+        self._class_names = [self._selection.class_of(v if isinstance(v, str) else None) for v in self.videos]
+        self.classes = sorted(set(self._class_names))
+        self._make_sample = SampleMaker(transforms, dtype, box_details)
+        self._range = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
+        self._shuffle, self._buffer_size, self._seed, self._epoch = shuffle, buffer_size, seed, 0
+        self._samples: dict[int, Samples] = {}
+        self._world_size = _world()[1]  # a spawned DataLoader worker cannot see the process group
+
+    def set_epoch(self, epoch: int) -> None:
+        """Fixes the next pass's shuffling. Without it, epochs count up by themselves, except in DataLoader workers."""
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[Sample]:
+        generator = random.Random(f"{self._seed} {self._epoch}")
+        self._epoch += 1
+        device: Any = self.extractor.device
+        share, shares = self._share(device)
+        order = list(range(len(self.videos)))
+        if self._shuffle:
+            generator.shuffle(order)
+        frames = self._frames(order[share::shares])
+        if self._shuffle:
+            frames = shuffled(frames, self._buffer_size, generator)
+        if _world()[1] > 1:
+            # Padding comes from this rank's own videos first, as those need no new extraction.
+            frames = in_step(frames, lambda: self._frames(order[share::shares] + order), device)
+        empty = True
+        for video, pixels, rows in frames:
+            empty = False
+            label = self.classes.index(self._class_names[video]) + 1
+            labels = torch.full((rows.stop - rows.start,), label, device=device)
+            yield self._make_sample(pixels.to(device), self._samples[video], rows, labels, video)
+        if empty and get_worker_info() is None:
+            cause = next(iter(self.failures.values()), "Each frame has no kept tube, or holds a doubtful one.")
+            raise InputError(f"None of the {len(self.videos)} videos gave a sample. {cause}")
+
+    def _share(self, device: torch.device) -> tuple[int, int]:
+        if (worker := get_worker_info()) is None:
+            return _world()
+        if device.type != "cpu" or max(self._world_size, _world()[1]) > 1:
+            raise InputError(
+                "TubeStream runs in the training process when it uses a GPU or several ranks. "
+                f"Give its DataLoader num_workers=0, not {worker.num_workers}."
+            )
+        return worker.id, worker.num_workers
+
+    def _frames(self, videos: list[int]) -> Iterator[_Frame]:
+        for video in videos:
+            try:
+                if video not in self._samples:
+                    self._samples[video] = self._extract(self.videos[video])
+                if rows := dict(self._samples[video].by_frame()):
+                    for frame, pixels in read_frames(self.videos[video], list(rows)):
+                        yield _Frame(video, pixels, rows[frame])
+                self.failures.pop(video, None)
+            except InputError as error:  # one corrupt file must not end a night's training
+                self.failures[video] = str(error)
+                warnings.warn(f"TubeStream skips video {video}: {error}", stacklevel=1)
+
+    def _extract(self, video: VideoSource) -> Samples:
+        """Nothing yields inside these contexts, so none of them can leak into the caller's loop."""
+        device: Any = self.extractor.device
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+        ):
+            return select_samples(self.extractor(video, **self._range), self._selection)
+
+
+def _listed(videos: Any) -> list[VideoSource]:
+    single = isinstance(videos, str | os.PathLike) or (isinstance(videos, Tensor) and videos.ndim != 5)
+    listed: list[VideoSource] = []
+    for item in [videos] if single or hasattr(videos, "get_batch") else videos:  # get_batch: a decord reader
+        if isinstance(item, str | os.PathLike):
+            listed += [job.video for job in find_videos([os.fspath(item)], Path(os.devnull), warnings.warn)]
+        else:
+            listed.append(item)
+    if not listed:
+        raise InputError("TubeStream got no videos.")
+    return listed
+
+
+def _world() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
