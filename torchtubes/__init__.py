@@ -1,6 +1,6 @@
 """Find the moving objects in unlabelled video and turn them into detector training data."""
 
-from torchtubes.api import extract
+from torchtubes.api import discover, extract
 from torchtubes.errors import TorchtubesError
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.proposals import selective_search
@@ -15,6 +15,7 @@ __all__ = [
     "TubeStream",
     "Tubes",
     "__version__",
+    "discover",
     "extract",
     "selective_search",
 ]

@@ -1,15 +1,21 @@
 """One-call entry points."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 
 import torch
 from torch import Tensor
 
+from torchtubes.discovery.marks import check_box, choose_mark
+from torchtubes.discovery.pipeline import discover_tubes
+from torchtubes.discovery.settings import SPRING, THRESHOLDS, DiscoverySettings
+from torchtubes.errors import InputError
 from torchtubes.extraction.extractor import TubeExtractor
-from torchtubes.io.video import VideoSource
+from torchtubes.io.video import VideoSource, open_video
 from torchtubes.settings import resolve_device
 from torchtubes.tubes import Tubes
+from torchtubes.version import __version__
 
 
 def extract(
@@ -38,3 +44,68 @@ def extract(
     return extractor(
         video, decoder=decoder, start_seconds=start_seconds, end_seconds=end_seconds, stride=stride, progress=progress
     )
+
+
+@torch.compiler.disable  # a caller's compiled step treats it as opaque
+def discover(
+    video: VideoSource,
+    box: Sequence[float] | Tensor | str = "auto",
+    *,
+    frame: int | None = None,
+    preset: str = "default",
+    prune: bool = True,
+    threshold: float | None = None,
+    max_objects: int = 100,
+    spring: float = SPRING,
+    learn_springs: bool = False,
+    prune_each_step: bool = False,
+    weights: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    decoder: str = "pyav",
+    progress: Callable[[int], None] | None = None,
+) -> Tubes:
+    """Follows one marked object and its look-alikes through the whole video. The marked object's tube is first.
+
+    Args:
+        box: x1, y1, x2, y2 in pixels, or "auto" to start from the best tube that ``extract`` finds.
+        frame: the frame that ``box`` is in, from 0. By default the first, or for "auto" the clearest.
+        preset: "default", "paper" or "offline". Only "auto" needs weights, and then not with "offline".
+        prune: end, and do not keep, the tubes of objects that do not move with the marked one.
+        threshold: the score that a look-alike needs, where the marked object has about 1.
+        max_objects: the most objects followed at once.
+        spring, learn_springs, prune_each_step: for "paper": the stiffness λ; learning the springs' rest offsets
+            in place of resetting them; comparing every step's direction in place of each window's.
+        weights: a folder of weights, as for ``extract``.
+        progress: called with each number of newly processed frames. "auto" processes every frame twice.
+    """
+    settings = DiscoverySettings(
+        preset=preset,
+        prune=prune,
+        threshold=THRESHOLDS.get(preset, 0.0) if threshold is None else threshold,
+        max_objects=max_objects,
+        seed=seed,
+        spring=spring,
+        learn_springs=learn_springs,
+        prune_each_step=prune_each_step,
+    )
+    if frame is not None and not (isinstance(frame, int) and frame >= 0):
+        raise InputError(f"The marked frame must be a whole number, counted from 0, got {frame!r}.")
+    target = resolve_device(video.device if device is None and isinstance(video, Tensor) else device)
+    opened, extraction, trusted = open_video(video, decoder=decoder), None, True
+    if isinstance(box, str) and box.strip().lower() == "auto":
+        found = extract(
+            video, preset=preset, weights=weights, seed=seed, device=target, decoder=decoder, progress=progress
+        )
+        (box, frame, trusted), extraction = choose_mark(found, frame), found.settings
+    mark, frame = check_box(box, opened.info.width, opened.info.height), frame or 0
+
+    tubes = discover_tubes(opened, mark, frame, settings, target, progress or (lambda _: None))
+    if not trusted:
+        note = "the extracted tube that discovery started from is not good enough to keep"
+        tubes = replace(
+            tubes, keep=torch.zeros_like(tubes.keep), notes=dict.fromkeys(tubes.ids.tolist(), note) | tubes.notes
+        )
+    run = {"box": list(mark), "frame": frame, "extraction": extraction}
+    run |= {"version": __version__, "device": str(target), "decoder": decoder}
+    return replace(tubes, settings=asdict(settings) | run).to(video.device if isinstance(video, Tensor) else target)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from torchtubes.cli.demo import demo
+from torchtubes.cli.discover import discover
 from torchtubes.cli.evaluate import evaluate
 from torchtubes.cli.export import export
 from torchtubes.cli.extract import extract
@@ -19,6 +20,7 @@ from torchtubes.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo)
 app.command()(extract)
+app.command()(discover)
 app.command()(evaluate)
 app.command()(render)
 app.command()(report)

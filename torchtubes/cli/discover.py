@@ -1,0 +1,59 @@
+from typing import Annotated
+
+import typer
+
+from torchtubes import api
+from torchtubes.batch.inputs import Job
+from torchtubes.batch.resume import assign_names
+from torchtubes.cli import options
+from torchtubes.io.results import RESULT_SUFFIX
+from torchtubes.io.video import open_video
+from torchtubes.io.video.paths import absolute
+from torchtubes.progress import progress_bar
+
+
+def discover(
+    video: Annotated[str, typer.Argument(metavar="VIDEO", help="A video file, or a folder of frames.")],
+    box: Annotated[
+        str,
+        typer.Option(
+            metavar="X1,Y1,X2,Y2", help="One object's left, top, right and bottom in pixels, or auto to find one."
+        ),
+    ],
+    out: options.Out,
+    frame: Annotated[
+        int | None, typer.Option(metavar="N", help="The frame that the box is in, from 0. By default the first.")
+    ] = None,
+    prune: Annotated[bool, typer.Option(help="Keep only the objects that move with the marked one.")] = True,
+    preset: options.Preset = "default",
+    threshold: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="Lower finds more look-alikes. By default 0.8; paper 0.7.")
+    ] = None,
+    max_objects: Annotated[int, typer.Option(metavar="N", help="The most objects followed at once.")] = 100,
+    weights: options.Weights = None,
+    device: options.Device = None,
+    decoder: options.Decoder = "pyav",
+    seed: options.Seed = 0,
+) -> None:
+    """Follow one marked object, and the objects that look like it, through a video."""
+    frames = open_video(video, decoder=decoder).expected_frames
+    out.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
+    with progress_bar("Discovering", frames and frames * (2 if box == "auto" else 1)) as advance:
+        tubes = api.discover(
+            video,
+            box,
+            frame=frame,
+            preset=preset,
+            prune=prune,
+            threshold=threshold,
+            max_objects=max_objects,
+            weights=weights,
+            seed=seed,
+            device=device,
+            decoder=decoder,
+            progress=advance,
+        )
+    source = absolute(video)
+    (job,) = assign_names([Job(str(source), source.name if source.is_dir() else source.stem)], out)
+    tubes.save(path := out / f"{job.name}{RESULT_SUFFIX}")
+    typer.echo(f"{int(tubes.keep.sum())} kept of {len(tubes)} tubes in {len(tubes.frames)} frames. Wrote {path}")

@@ -1,0 +1,1 @@
+"""Discovering and following the look-alikes of one marked object."""

@@ -1,0 +1,1 @@
+"""The method of the default and offline presets."""

@@ -1,0 +1,1 @@
+"""The method of Qi et al., as published."""
