@@ -32,7 +32,10 @@ def true_tubes(video: Path) -> Tubes:
     truth = read_truth(video.with_suffix(".txt"))
     certain = torch.ones(len(truth.ids))
     return Tubes(
-        **vars(truth),
+        boxes=truth.boxes,
+        visible=truth.visible,
+        ids=truth.ids,
+        frames=truth.frames,
         box_scores=truth.visible.float(),
         scores=certain,
         keep=certain.bool(),

@@ -1,5 +1,6 @@
 import configparser
 import json
+import os
 import shutil
 import threading
 
@@ -214,7 +215,7 @@ def test_a_changed_video_fails_alone_and_leaves_no_label(results, out, tmp_path,
         main(["export", str(results), "--format", format, "--out", str(out)])
     printed = capsys.readouterr()
     assert exit.value.code == 1
-    assert "3 boxes in 3 frames" in printed.out
+    assert "3 boxes in 3 of 25 frames" in printed.out
     assert "cats/clip" in printed.err and "has changed" in printed.err
     assert not [name for name, content in tree(out).items() if "cats" in name or b"cats" in (content or b"")]
 
@@ -257,6 +258,18 @@ def test_a_review_follows_its_tube_or_stops_the_export(tmp_path, out):
     write_result(tmp_path, "a", tube(range(1, FRAMES)))
     with pytest.raises(InputError, match="extracted again"):
         first_box()
+
+
+def test_reviews_above_and_below_the_folder_count_and_the_newest_wins(results, tmp_path):
+    def classes(folder):
+        return export_dataset(folder, tmp_path / "out" / folder.name, "coco").classes
+
+    (tmp_path / "review.json").write_text("another program's")
+    write_review(results, {"dogs/clip": [{"id": 1, "class": "pug"}], "cats/clip": [{"id": 1, "class": "lynx"}]})
+    assert classes(results / "dogs") == classes(results / "dogs/clip.tubes.json") == ["pug"]
+    os.utime(results / "review.json", (0, 0))
+    write_review(results / "dogs", {"clip": [{"id": 1, "class": "wolf"}]})
+    assert classes(results) == ["lynx", "object", "wolf"]
 
 
 def test_a_review_reads_the_same_however_it_was_saved(results, out):

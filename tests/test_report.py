@@ -146,5 +146,6 @@ def test_saving_again_mends_an_outdated_review_and_keeps_the_rest(page, results)
     page.select_option("#show", "changed")
     expect(page.locator("h2")).to_have_text(["empty"])
     save_review(page, results)
-    assert json.loads((results / "review.json").read_text())["videos"].keys() == kept.keys()
+    saved = json.loads((results / "review.json").read_text())["videos"]
+    assert (saved["absent"], saved["__proto__"][0]["verdict"], saved["empty"]) == (kept["absent"], "keep", [])
     assert len(TubeDataset(results)) == 2 * FRAMES

@@ -42,10 +42,10 @@ def export(
         workers=workers,
     )
     typer.echo(
-        f"{out}: {summary.boxes:,} boxes in {summary.frames:,} frames, from {summary.videos:,} of "
-        f"{summary.results:,} videos. New images: {summary.images_written:,}.\n"
+        f"{out}: {summary.boxes:,} boxes in {summary.frames:,} of {summary.processed_frames:,} frames, "
+        f"from {summary.videos:,} of {summary.results:,} videos. New images: {summary.images_written:,}.\n"
         f"Classes: {', '.join(map(repr, summary.classes))}\n"
-        f"Review: {summary.review or 'none'}"
+        f"Review: {', '.join(map(str, summary.reviews)) or 'none'}"
     )
     for name, error in summary.failures.items():
         typer.echo(f"Failed: {name}: {error}", err=True)

@@ -36,11 +36,12 @@ _INDEX = "index"
 class ExportSummary:
     results: int
     videos: int  # those that gave a sample
-    frames: int
+    processed_frames: int
+    frames: int  # those that are samples
     boxes: int
     classes: list[str]
     images_written: int  # by this run; the others were already there
-    review: Path | None
+    reviews: list[Path]
     failures: dict[str, str]  # by result name, why its video could not be read
 
 
@@ -91,11 +92,12 @@ def export_dataset(
     return ExportSummary(
         results=labels.results,
         videos=len(videos),
+        processed_frames=labels.processed_frames,
         frames=sum(len(video.samples.frames.unique()) for video in videos),
         boxes=sum(len(video.samples) for video in videos),
         classes=labels.classes,
         images_written=sum(outcome.images_written for outcome in outcomes),
-        review=labels.review,
+        reviews=labels.reviews,
         failures={outcome.exported.name: outcome.error for outcome in outcomes if outcome.error},
     )
 

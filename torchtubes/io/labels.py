@@ -38,7 +38,8 @@ class Labels:
     videos: list[LabelledVideo]  # those with at least one sample
     classes: list[str]  # sorted
     results: int
-    review: Path | None
+    processed_frames: int
+    reviews: list[Path]
 
 
 def read_labels(
@@ -54,9 +55,11 @@ def read_labels(
     folder = Path(results)
     paths = {result_name(path, folder): path for path in find_results(folder)}
     decisions = Review.load(folder, paths, review)
-    videos = []
+    videos, processed_frames = [], 0
     for name, path in paths.items():
-        if (video := _label(name, Tubes.load(path), selection, decisions)).samples:
+        video = _label(name, Tubes.load(path), selection, decisions)
+        processed_frames += len(video.result.frames)
+        if video.samples:
             videos.append(video)
     if not videos:
         raise InputError(
@@ -67,7 +70,8 @@ def read_labels(
         videos=_split(videos, val_fraction) if val_fraction else videos,
         classes=sorted({name for video in videos for name in video.classes.values()}),
         results=len(paths),
-        review=decisions.path,
+        processed_frames=processed_frames,
+        reviews=decisions.paths,
     )
 
 
@@ -75,7 +79,7 @@ def _label(name: str, tubes: Tubes, selection: Selection, review: Review) -> Lab
     decisions, stale = review.match(name, tubes)
     if stale:
         raise InputError(
-            f"{review.path} judges tube {stale[0].tube_id} of {name}, but that video was extracted again and no longer "
+            f"The review judges tube {stale[0].tube_id} of {name}, but that video was extracted again and no longer "
             "has this tube. Run `torchtubes report`, look at the videos that it marks as changed, and save the review."
         )
     verdicts = {tube_id: decision.verdict for tube_id, decision in decisions.items() if decision.verdict}

@@ -4,15 +4,17 @@ import hashlib
 import json
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, get_args
 
 from torchtubes.errors import InputError
+from torchtubes.io.results import folder_of
 from torchtubes.samples import Verdict
 from torchtubes.tubes import Tubes
 
 FORMAT = 1
+FILE_NAME = "review.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,7 @@ class Decision:
 
 
 def default_review(results: Path) -> Path:
-    return (results.parent if results.is_file() else results) / "review.json"
+    return folder_of(results) / FILE_NAME
 
 
 def tube_digests(tubes: Tubes) -> list[str]:
@@ -39,31 +41,19 @@ def tube_digests(tubes: Tubes) -> list[str]:
 
 @dataclass(frozen=True)
 class Review:
-    """Decisions by result name. ``path`` is None when there is no review."""
+    """Decisions by result name, and the files that they came from."""
 
-    path: Path | None = None
-    videos: dict[str, list[Decision]] = field(default_factory=dict)
-    unplaced: dict[str, Decision] = field(default_factory=dict)  # by digest: of results renamed or removed since
+    paths: list[Path]
+    videos: dict[str, list[Decision]]
+    unplaced: dict[str, Decision]  # by digest: of results renamed or removed since
 
     @classmethod
     def load(cls, results: Path, names: Collection[str], path: str | os.PathLike[str] | None = None) -> Self:
-        """Reads ``path``, or else ``review.json`` in ``results`` if it exists. ``names`` are the results there."""
-        if path is None and not default_review(results).exists():
-            return cls()
-        path = default_review(results) if path is None else Path(path)
-        try:
-            document = json.loads(path.read_bytes())
-            if document["format"] != FORMAT:
-                raise ValueError(f"it has format {document['format']} and this version reads format {FORMAT}")
-            videos = {name: [_decision(entry) for entry in entries] for name, entries in document["videos"].items()}
-        except OSError as error:
-            raise InputError(f"Cannot read the review {path}: {error.strerror}.") from error
-        except KeyError as error:
-            raise InputError(f"{path} is not a usable review file: it lacks {error}.") from error
-        except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is not a usable review file: {error}.") from error
+        """Reads ``path``, or else every ``review.json`` that covers the results ``names`` in ``results``."""
+        files = _covering(folder_of(results).resolve(), names) if path is None else {Path(path): _read(Path(path))}
+        videos = {name: decisions for file in files.values() for name, decisions in file.items()}
         absent = videos.keys() - set(names)
-        return cls(path, videos, {d.digest: d for name in sorted(absent) for d in videos[name] if d.digest})
+        return cls(list(files), videos, {d.digest: d for name in sorted(absent) for d in videos[name] if d.digest})
 
     def match(self, name: str, tubes: Tubes) -> tuple[dict[int, Decision], list[Decision]]:
         """The decisions that apply to a result, by its tube ids, and those whose tubes it no longer has."""
@@ -81,6 +71,40 @@ class Review:
             else:
                 stale.append(decision)
         return matched, stale
+
+
+def _covering(folder: Path, names: Collection[str]) -> dict[Path, dict[str, list[Decision]]]:
+    """The reviews in, above and below ``folder``, oldest first, with their videos named from ``folder``.
+
+    So a review of ``results`` holds for ``results/day1``, and the other way round.
+    """
+    homes = {folder, *folder.parents, *(folder / parent for name in names for parent in Path(name).parents)}
+    paths = [path for home in sorted(homes) if (path := home / FILE_NAME).is_file()]
+    files = {}
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
+        try:
+            named = {path.parent / name: decisions for name, decisions in _read(path).items()}
+        except InputError:
+            if path.parent in folder.parents:  # another program's file, outside the results
+                continue
+            raise
+        inside = {p.relative_to(folder).as_posix(): d for p, d in named.items() if p.is_relative_to(folder)}
+        if inside or path.parent == folder:
+            files[path] = inside
+    return files
+
+
+def _read(path: Path) -> dict[str, list[Decision]]:
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            raise ValueError(f"it has format {document['format']} and this version reads format {FORMAT}")
+        return {name: [_decision(entry) for entry in entries] for name, entries in document["videos"].items()}
+    except OSError as error:
+        raise InputError(f"Cannot read the review {path}: {error.strerror}.") from error
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is not a usable review file: {cause}.") from error
 
 
 def _decision(entry: dict[str, Any]) -> Decision:

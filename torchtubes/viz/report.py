@@ -59,7 +59,7 @@ def write_report(
     digests = {tube["digest"] for video in videos for tube in video["tubes"]}
     data = {
         "format": reviews.FORMAT,
-        "reviewPath": str((decisions.path or default_review(folder)).absolute()),
+        "reviewPath": str(Path(review or default_review(folder)).absolute()),
         "videos": videos,
         "failures": failures,
         "otherDecisions": _decisions_not_shown(decisions, {video["name"] for video in videos}, digests),
@@ -109,6 +109,7 @@ def _entry(
         "size": f"{tubes.video.width}×{tubes.video.height}",
         "frames": tubes.video.frames,
         "problem": problem,
+        "inReview": name in review.videos,
         "changed": bool(stale),
         "tubes": [
             {"id": tube_id, "score": round(score, 4), "verdict": verdict, "span": _span(tubes, row)}

@@ -56,7 +56,8 @@ function afterEdits() {
 
 function saveReview() {
   const videos = new Map(Object.entries(report.otherDecisions));
-  const entries = new Map();
+  // An empty list overrides what an older review, in another folder, says of the video.
+  const entries = new Map(report.videos.filter((video) => video.inReview).map((video) => [video.name, []]));
   for (const row of tubeRows) {
     const decision = decisionOf(row);
     if (same(decision, {})) continue;
