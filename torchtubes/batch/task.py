@@ -12,7 +12,7 @@ from torchtubes.batch.resume import current_result
 from torchtubes.errors import TorchtubesError
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.results import RESULT_SUFFIX
-from torchtubes.io.video import Selection, estimate_frames
+from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.tubes import Tubes
 
 OUT_OF_MEMORY = "ran out of memory. Lower --memory-budget or --workers"
@@ -39,6 +39,9 @@ class Task:
     compile: bool = False
     decoder: str = "pyav"
     selection: Selection = field(default_factory=Selection)
+
+    def __post_init__(self) -> None:
+        check_decoder(self.decoder)
 
     def prepare(self, device: torch.device) -> TubeExtractor:
         if device.type == "cuda":

@@ -84,13 +84,18 @@ def _read_text(path: Path) -> Truth:
 def _read_rows(path: Path) -> dict[int, list[float]]:
     rows: dict[int, list[float]] = {}
     for line, text in read_lines(path).items():
-        cells = [cell.strip("\"'") for cell in re.split(r"\s*[,;]\s*|\s+", text.rstrip(",; \t"))]
-        if not any(cells) or (not rows and not any(re.fullmatch(r"[-+.\d]+", cell) for cell in cells)):
-            continue  # an empty row, or a heading
+        # One separator a line, so that a decimal comma is an error and never two numbers.
+        separator = ";" if ";" in text else "," if "," in text and not re.search(r"\d\s+\d", text) else None
+        cells = [cell.strip(" \t\"'") for cell in text.rstrip(",; \t").split(separator)]
+        if not any(cells):
+            continue
         try:
             rows[line] = [float(cell) for cell in cells]
         except ValueError as error:
-            raise InputError(f"{path}, line {line}: {text[:80]!r} is not a row of numbers ({_FORMS}).") from error
+            if rows or sum(bool(re.fullmatch(r"[-+.,\d]+", cell)) for cell in cells) > 1:
+                raise InputError(f"{path}, line {line}: {text[:80]!r} is not a row of numbers ({_FORMS}).") from error
+            if re.search(r"x_?(2|max)|right", text, re.IGNORECASE) and len(cells) >= 4:
+                raise InputError(f"{path}, line {line} names corners. Each line must be {_FORMS}.") from error
     return rows
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
@@ -20,7 +21,16 @@ from torchtubes.io.video.via_decord import DecordVideo
 if TYPE_CHECKING:
     from decord import VideoReader
 
-__all__ = ["DECODERS", "Chunk", "Selection", "Video", "VideoSource", "estimate_frames", "open_video", "read_frames"]
+__all__ = [
+    "Chunk",
+    "Selection",
+    "Video",
+    "VideoSource",
+    "check_decoder",
+    "estimate_frames",
+    "open_video",
+    "read_frames",
+]
 
 VideoSource: TypeAlias = Union[str, os.PathLike[str], Tensor, "VideoReader"]
 DECODERS = ("pyav", "decord")
@@ -59,9 +69,15 @@ def estimate_frames(source: VideoSource, selection: Selection) -> int | None:
     return _open(source, "pyav", selection).expected_frames
 
 
+def check_decoder(name: str) -> None:
+    if name not in DECODERS:
+        raise InputError(f"Unknown decoder {name!r}. Choose from {', '.join(DECODERS)}.")
+    if name == "decord" and find_spec("decord") is None:
+        raise InputError("The decoder decord is not installed. Run `pip install decord2`, or use the default, pyav.")
+
+
 def _open(source: VideoSource, decoder: str, selection: Selection) -> Video:
-    if decoder not in DECODERS:
-        raise InputError(f"Unknown decoder {decoder!r}. Choose from: {', '.join(DECODERS)}.")
+    check_decoder(decoder)
     if isinstance(source, Tensor):
         return TensorVideo(source, selection)
     if isinstance(source, str | os.PathLike):

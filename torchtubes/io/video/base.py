@@ -47,11 +47,11 @@ class Selection:
 
     @property
     def start(self) -> float:
-        return self.start_seconds or 0.0
+        return round(self.start_seconds or 0.0, 6)  # as timestamps are
 
     @property
     def end(self) -> float:
-        return math.inf if self.end_seconds is None else self.end_seconds
+        return math.inf if self.end_seconds is None else round(self.end_seconds, 6)
 
 
 def check_frame_size(name: str, width: int, height: int) -> None:

@@ -17,6 +17,8 @@ _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,dhav,nut,rm,gif,ivf,obu,h264,hevc,m4v,"
     "mjpeg,jpeg_pipe,yuv4mpegpipe"
 )
+_LOCAL_ONLY = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
+_TRANSPORT_PACKETS = (188, 192, 204)  # bytes
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
@@ -26,9 +28,7 @@ def open_stream(path: Path) -> Iterator[av.VideoStream]:
     if is_image(path):
         raise InputError(f"{path} is an image, not a video. For a series of frames, give their folder.")
     try:
-        container = av.open(
-            f"file:{path}", container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS}
-        )
+        container = av.open(f"file:{path}", container_options=_LOCAL_ONLY, metadata_errors="ignore")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except av.FFmpegError as error:
@@ -71,6 +71,9 @@ def _promised_bytes(path: Path, stream: av.VideoStream) -> int:
     kind = stream.container.format.name.split(",")[0]
     if kind == "mov":
         return max((entry.pos + entry.size for entry in stream.index_entries), default=0)
+    if kind == "mpegts":
+        size = path.stat().st_size
+        return size + min(-size % packet for packet in _TRANSPORT_PACKETS)
     with path.open("rb") as file:
         head = file.read(256)
     if kind == "avi":

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -41,7 +42,7 @@ class Header:
     indexed: bool  # one packet is one frame, so frames can be numbered without decoding them
 
     def seconds(self, pts: int) -> float:
-        return float((pts - self.first_pts) * self.time_base)
+        return round(float((pts - self.first_pts) * self.time_base), 6)
 
 
 class FrameTable(NamedTuple):
@@ -65,7 +66,8 @@ def _read_header(path: Path, version: tuple[int, int]) -> Header:
         if first is None:
             raise InputError(f"{path} has no frame that can be decoded.")
         container = cast(InputContainer, stream.container)
-        fps = float(stream.average_rate or stream.guessed_rate or 0) or None
+        rate = stream.average_rate if first.pts is not None else stream.codec_context.framerate
+        fps = float(rate or stream.guessed_rate or 0) or None
         indexed = (
             container.format.name.startswith(_INDEXED_FORMATS)
             and stream.codec_context.codec.canonical_name in _INDEXED_CODECS
@@ -96,9 +98,12 @@ def _is_shown(packet: av.Packet, header: Header) -> bool:
 
 
 def _decode(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    for packet in packets(stream):
-        yield from stream.decode(packet)
-    yield from stream.decode(None)
+    by_dts = stream.container.format.name == "avi"  # it stores no presentation times, and FFmpeg guesses them badly
+    for packet in chain(packets(stream), [None]):
+        for frame in stream.decode(packet):
+            if by_dts:
+                frame.pts = frame.dts
+            yield frame
 
 
 class FileVideo(Video):
@@ -132,19 +137,9 @@ class FileVideo(Video):
                     break
 
     def _from_start(self) -> Iterator[Frame]:
-        header, reformatter = self._header, VideoReformatter()
-        count, previous, offset = 0, -1.0, 0.0
-        period = 1 / (header.fps or 25)
+        header, reformatter, count = self._header, VideoReformatter(), 0
         with open_stream(header.path) as stream:
-            for count, frame in enumerate(self._checked(stream), start=1):
-                seconds = None if frame.pts is None else header.seconds(frame.pts) + offset
-                if (
-                    seconds is None or seconds <= previous
-                ):  # a raw stream has no clock; joined recordings restart theirs
-                    expected = previous + period if count > 1 else 0.0
-                    offset += 0.0 if seconds is None or previous - seconds < 1 else expected - seconds
-                    seconds = expected
-                previous = seconds
+            for count, (seconds, frame) in enumerate(_timed(self._checked(stream), header), start=1):
                 yield Frame(count - 1, seconds, partial(self._convert, reformatter, frame))
         if (table := frame_table(header)) is not None and len(table.pts) != count:
             raise damaged(header.path, f"only {count} of its {len(table.pts)} frames can be decoded")
@@ -181,6 +176,19 @@ class FileVideo(Video):
         display = self._header.display
         rgb = reformatter.reformat(frame, display.width, display.height, "rgb24", threads=1)
         return display.upright(torch.from_numpy(rgb.to_ndarray()).permute(2, 0, 1))
+
+
+def _timed(frames: Iterator[av.VideoFrame], header: Header) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Adds strictly rising times from 0, though raw streams have no clock and joined recordings restart theirs."""
+    period = 1 / (header.fps or 25)
+    previous, offset = -period, 0.0
+    for frame in frames:
+        seconds = previous + period if frame.pts is None else header.seconds(frame.pts) + offset
+        if seconds < previous - 2 * period:
+            offset += previous + period - seconds
+            seconds = previous + period
+        previous = round(max(seconds, previous + 1e-4), 6)
+        yield previous, frame
 
 
 def _keyframe_before(table: FrameTable, index: int) -> int:

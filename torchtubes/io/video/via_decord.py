@@ -13,6 +13,8 @@ from torchtubes.io.video.base import Frame, Selection, Video
 from torchtubes.io.video.file import FileVideo, frame_table, read_header
 from torchtubes.tubes import VideoInfo
 
+_SAME_PICTURE = 3.0  # mean difference in grey levels that two colour conversions can account for
+
 
 class DecordVideo(Video):
     def __init__(self, reader: Any, info: VideoInfo, timestamps: Sequence[float], selection: Selection) -> None:
@@ -30,18 +32,16 @@ class DecordVideo(Video):
     @classmethod
     def from_file(cls, path: Path, selection: Selection) -> Self:
         """Refuses a file whose frames decord would count, turn or stretch otherwise than a player does."""
-        try:
-            import decord
-        except ImportError as error:
-            raise InputError('decord is not installed. Run: pip install "torchtubes[decord]"') from error
-        reference, header = FileVideo(path, selection), read_header(path)
+        import decord
+
+        reference, header = FileVideo(path, Selection()), read_header(path)
         table = frame_table(header)
         try:
             reader = decord.VideoReader(str(path))
         except (RuntimeError, decord.DECORDError) as error:
             raise _misread(str(path), "it cannot open the file") from error
         if table is None:
-            timestamps = [frame.seconds or 0.0 for frame in reference._from_start()]
+            timestamps = [frame.seconds or 0.0 for frame in reference._scan()]
         else:
             timestamps = [header.seconds(pts) for pts in table.pts]
         if len(reader) != len(timestamps):
@@ -54,9 +54,6 @@ class DecordVideo(Video):
     def _scan(self) -> Iterator[Frame]:
         for index, seconds in enumerate(self._timestamps):
             yield Frame(index, seconds, partial(_read, self._reader, self.name, index))
-
-
-_SAME_PICTURE = 3.0  # mean difference in grey levels that two colour conversions can account for
 
 
 def _read(reader: Any, name: str, index: int) -> Tensor:

@@ -1,0 +1,189 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+import unruly_extractor
+from numbered_clips import write_clip
+from unruly_extractor import Unruly, wait_until
+
+from torchtubes import Tubes
+from torchtubes.batch.inputs import find_videos
+from torchtubes.batch.ranks import rank_device
+from torchtubes.batch.run import run_batch
+from torchtubes.batch.task import Task
+from torchtubes.errors import InputError
+from torchtubes.io.results import find_results, locate_video, result_name
+from torchtubes.io.video import Selection
+
+
+@pytest.fixture
+def videos(tmp_path):
+    def write(*names):
+        for number, name in enumerate(names):
+            write_clip(tmp_path / "videos" / name, range(number, number + 3))
+        return tmp_path / "videos"
+
+    return write
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*inputs, weights="abc", stride=1, **options):
+        build = partial(Unruly, tmp_path / "log", weights)
+        task = Task(build=build, out=tmp_path / "out", selection=Selection(stride=stride))
+        return run_batch([str(item) for item in inputs], task, torch.device("cpu"), **options)
+
+    return run
+
+
+def results(tmp_path):
+    """For each result's name, its video under ``tmp_path``."""
+    out = tmp_path / "out"
+    return {
+        result_name(path, out): locate_video(Tubes.load(path)).relative_to(tmp_path).as_posix()
+        for path in find_results(out)
+    }
+
+
+def starts(tmp_path, name):
+    return [tuple(map(int, line.split())) for line in (tmp_path / "log" / name).read_text().splitlines()]
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+def test_folders_are_searched_for_videos_and_frames(tmp_path):
+    touch(tmp_path, "10.mp4", "2.MOV", "2.jpg", "10.jpg", "._2.MOV", "notes.txt", "été/a b.v2.mkv", ".trash/x.mp4")
+    touch(tmp_path, "seq/img1/1.jpg", "seq/img1/2.jpg", "seq/cover.jpg", "thumbs/cat.jpg", "thumbs/dog.jpg")
+    touch(tmp_path, "out/2.tubes.mp4", "out/report/1.jpg", "out/report/2.jpg")
+    (tmp_path / "été" / "loop").symlink_to(tmp_path)
+    jobs = find_videos([str(tmp_path), str(tmp_path / "10.mp4")], tmp_path / "out", pytest.fail)
+    assert [job.name for job in jobs] == ["2", "10", "seq/img1", "été/a b.v2"]
+    assert find_videos([str(tmp_path / "seq" / "img1")], tmp_path / "out", pytest.fail)[0].name == "img1"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.mp4\nsub dir/é.mp4\n",
+        "\ufeffa.mp4\r\nsub dir/é.mp4",
+        '# tonight\n\n  a.mp4\t\n"sub dir/é.mp4"\n\n',
+        "./a.mp4\ra.mp4\rsub dir\r",
+    ],
+)
+def test_list_files_as_people_save_them(tmp_path, text):
+    touch(tmp_path, "a.mp4", "sub dir/é.mp4")
+    (tmp_path / "list.TXT").write_bytes(text.encode())
+    jobs = find_videos([str(tmp_path / "list.TXT")], tmp_path / "out", pytest.fail)
+    assert [job.video for job in jobs] == [str(tmp_path / "a.mp4"), str(tmp_path / "sub dir" / "é.mp4")]
+
+
+def test_nothing_to_do_is_an_error(tmp_path, run):
+    with pytest.raises(InputError, match="Found no video"):
+        run(tmp_path)
+    with pytest.raises(InputError, match=r"typo\.mp4 does not exist"):
+        run(tmp_path / "typo.mp4")
+    (tmp_path / "list.txt").write_text("a.mp4", encoding="utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        run(tmp_path / "list.txt")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_rerun_redoes_only_what_is_stale(tmp_path, videos, run):
+    folder = videos("a.mp4", "b.mp4", "sub/c.mp4")
+    assert str(run(folder)) == "3 extracted, 0 up to date, 0 failed"
+    os.utime(folder / "a.mp4", (0, 0))
+    assert str(run(folder)) == "0 extracted, 3 up to date, 0 failed"
+    write_clip(folder / "b.mp4", range(5))
+    (tmp_path / "out" / "sub" / "c.tubes.json").write_text('{"format": 1, "vid')
+    assert str(run(folder)) == "2 extracted, 1 up to date, 0 failed"
+    assert len(starts(tmp_path, "a")) == 1
+    assert run(folder, weights="def").done == 3
+    assert run(folder, weights="def", stride=2).done == 3
+    assert results(tmp_path) == {"a": "videos/a.mp4", "b": "videos/b.mp4", "sub/c": "videos/sub/c.mp4"}
+
+
+def test_one_stem_never_overwrites_another(tmp_path, videos, run):
+    folder = videos("x/clip.mp4", "y/clip.mp4", "y/CLIP.mkv")
+    run(folder / "x")
+    run(folder / "y" / "clip.mp4", folder / "y" / "CLIP.mkv")
+    before = results(tmp_path)
+    assert len({name.lower() for name in before}) == len(set(before.values())) == 3
+    assert before["clip"] == "videos/x/clip.mp4"
+
+    moved = shutil.move(folder, tmp_path / "moved")
+    assert str(run(moved)) == "0 extracted, 3 up to date, 0 failed"
+    assert results(tmp_path) == {name: path.replace("videos", "moved") for name, path in before.items()}
+
+
+def test_bad_videos_fail_alone_and_are_retried(tmp_path, videos, run):
+    folder = videos("bug.mp4", "crash.mp4", "crowded.mp4", "good.mp4", "hang.mp4", "slow.mp4")
+    (folder / "corrupt.mp4").write_text("not a video")
+    summary = run(folder, timeout_seconds=1.5)
+    causes = {"bug": "oops", "corrupt": "not a video", "crash": "signal 15", "crowded": "out of memory", "hang": "hung"}
+    assert results(tmp_path).keys() == {"good", "slow"}
+    for (name, cause), reported in zip(causes.items(), summary.failures, strict=True):
+        assert f"{name}.mp4" in reported and cause in reported
+        saved = json.loads((tmp_path / "out" / f"{name}.failed.json").read_text())
+        assert saved == {"video": str(folder / f"{name}.mp4"), "error": reported}
+
+    write_clip(folder / "corrupt.mp4")
+    assert str(run(folder)) == "5 extracted, 2 up to date, 0 failed"
+    assert not list((tmp_path / "out").glob("*.failed.json"))
+
+
+def test_workers_overlap_and_a_video_that_lacked_memory_gets_a_turn_alone(tmp_path, videos, run):
+    summary = run(videos("crowded.mp4", "greedy.mp4", "wait-for-z.mp4", "z.mp4"), workers=2)
+    assert results(tmp_path).keys() == {"crowded", "wait-for-z", "z"}
+    assert len(summary.failures) == 1 and "greedy.mp4 ran out of memory" in summary.failures[0]
+
+
+def test_only_old_temporary_files_are_removed(tmp_path, videos, run):
+    old, recent, users = f".{'a' * 32}.part", f".{'b' * 32}.part", ".download.part"
+    touch(tmp_path / "out", old, recent, users)
+    for name in (old, users):
+        os.utime(tmp_path / "out" / name, (0, 0))
+    run(videos("a.mp4"))
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {recent, users, "a.tubes.json"}
+
+
+def test_each_rank_takes_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert [str(rank_device(name)) for name in (None, "cuda", "cuda:1", "cpu")] == ["cuda:2", "cuda:2", "cuda:1", "cpu"]
+
+
+def is_running(pid):
+    status = Path(f"/proc/{pid}/stat")
+    return status.exists() and status.read_text().rpartition(")")[2].split()[0] != "Z"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_two_ranks_with_one_killed_and_the_job_restarted(tmp_path, videos):
+    folder = videos("a.mp4", "b.mp4", "kill-rank.mp4", "wait-for-z.mp4", "x.mp4", "z.mp4")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launch = (
+        f"-m torch.distributed.run --nproc-per-node 2 --max-restarts 1 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    command = [sys.executable, *launch.split(), unruly_extractor.__file__, folder, tmp_path / "out", tmp_path / "log"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.count("0 failed") == 1
+    assert results(tmp_path) == {path.stem: f"videos/{path.name}" for path in folder.iterdir()}
+    assert min(len(starts(tmp_path, name)) for name in "ab") == 1  # finished before the kill, and not done again
+    (_, orphan), _ = starts(tmp_path, "kill-rank")
+    wait_until(lambda: not is_running(orphan))
+    assert starts(tmp_path, "wait-for-z")[-1][0] != starts(tmp_path, "z")[-1][0]  # z went to the rank that was free

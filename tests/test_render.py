@@ -1,0 +1,76 @@
+import shutil
+
+import pytest
+import torch
+from made_results import FRAMES, make_tubes, tube, walker, write_result
+from numbered_clips import pictures
+from PIL import Image, ImageColor
+
+from torchtubes import Tubes
+from torchtubes.demo.scene import SceneObject, make_scene
+from torchtubes.errors import InputError
+from torchtubes.io.results import locate_video
+from torchtubes.io.video import open_video
+from torchtubes.viz.draw import tube_colour
+from torchtubes.viz.render import render_folder, render_overlay
+
+
+def edge_colour(frame, box):
+    return frame[:, box[3] - 2, box[0] + 8].tolist()
+
+
+@pytest.mark.parametrize("all_tubes", [False, True])
+def test_boxes_are_drawn_on_their_own_frames(tmp_path, all_tubes):
+    results = write_result(tmp_path, "day/a", tube(), tube(lane=1, score=0.1), frames=range(1, FRAMES, 2))
+    overlay, sheet = render_folder(results, tmp_path / "seen", all_tubes=all_tubes)
+    assert overlay == tmp_path / "seen" / "day" / "a.tubes.mp4"
+    (chunk,) = open_video(overlay).chunks(FRAMES)
+    assert chunk.timestamps == pytest.approx([0, 0.08, 0.16, 0.24, 0.32])
+    for index, frame in zip(range(1, FRAMES, 2), chunk.frames, strict=True):
+        assert edge_colour(frame, walker(index)) == pytest.approx(ImageColor.getrgb(tube_colour(1)), abs=60)
+        assert int(frame[1, 62, 1]) == pytest.approx(20 * index, abs=9)  # the background tells the frame
+        assert (frame[2, 24:36, 4 + 6 * index : 30 + 6 * index].float().mean() > 50) == all_tubes  # its grey label
+    with Image.open(sheet) as image:
+        assert image.size == (4 * 100 + 4, 2 * 68 + 4)
+
+
+def test_odd_size_from_memory(tmp_path, device):
+    frames = pictures(range(FRAMES))[..., :63, :95].to(device)
+    render_overlay(make_tubes(tube(), video=open_video(frames).info).to(device), frames, tmp_path / "a.mp4")
+    assert next(open_video(tmp_path / "a.mp4").chunks(99)).frames.shape == (FRAMES, 3, 64, 96)
+
+
+def test_a_missing_video_does_not_stop_the_others(tmp_path):
+    write_result(tmp_path, "a", tube())
+    results = write_result(tmp_path, "b")
+    (tmp_path / "videos" / "a.mp4").unlink()
+    with pytest.raises(InputError, match=r"1 of 2 results.*\n.*a\.mp4 is missing.*--video-root"):
+        render_folder(results, results)
+    assert [path.name for path in results.glob("*.mp4")] == ["b.tubes.mp4"]
+
+
+def test_moved_and_changed_videos(tmp_path):
+    tubes = Tubes.load(write_result(tmp_path, "day/a", tube()) / "day" / "a.tubes.json")
+    moved = shutil.move(tmp_path / "videos", tmp_path / "moved")
+    assert locate_video(tubes, moved) == locate_video(tubes, moved / "day") == moved / "day" / "a.mp4"
+    write_result(tmp_path, "day/a", tube(), tint=99)
+    assert locate_video(tubes, moved) == moved / "day" / "a.mp4"
+    with pytest.raises(InputError, match="has changed"):
+        locate_video(tubes)
+
+
+def test_scene_boxes_enclose_exactly_the_object():
+    options = {"length": 5, "width": 96, "height": 64, "zoom": 1.2}
+    frames, truth = make_scene([SceneObject(path=[(0.2, 0.5), (1.4, 0.5)])], **options)
+    changed = (frames != make_scene([], **options).frames).any(1)
+    assert truth.visible.tolist() == [[True, True, True, False, False]]
+    for box, mask in zip(truth.boxes[0, :3], changed, strict=False):
+        rows, columns = mask.nonzero().unbind(1)
+        expected = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+        assert box.tolist() == pytest.approx(expected.tolist(), abs=1.5)
+
+
+def test_scene_is_seeded_and_pans_as_told():
+    first, again, other = (make_scene([], length=2, pan=(3, 0), seed=seed).frames for seed in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    torch.testing.assert_close(first[1, ..., :-3], first[0, ..., 3:], atol=1, rtol=0)

@@ -1,0 +1,81 @@
+"""A quick stand-in for the extractor that misbehaves as a video's name tells it to. Run as a script, it is one rank."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from made_results import make_tubes
+
+from torchtubes.batch.run import run_batch
+from torchtubes.batch.task import Task
+from torchtubes.io.video import open_video
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@dataclass
+class Unruly:
+    """Notes each video that it starts in ``log/NAME``, as a line with its rank and process id."""
+
+    log: Path
+    weights: str = "abc"
+
+    def to(self, device):
+        return self
+
+    def describe(self):
+        return {"weights": {"net": self.weights}}
+
+    def __call__(self, path, *, progress, decoder, **span):
+        name = Path(path).stem
+        first_try = not (self.log / name).exists()
+        self.log.mkdir(exist_ok=True)
+        with (self.log / name).open("a") as file:
+            file.write(f"{os.environ.get('RANK', 0)} {os.getpid()}\n")
+        self._misbehave(name, first_try)
+        video = open_video(path, **span)
+        frames = [index for chunk in video.chunks(4) for index in chunk.indices]
+        progress(len(frames))
+        tubes = make_tubes(frames=frames, video=video.info)
+        tubes.settings.update(self.describe() | span | {"version": str(os.getpid())})
+        return tubes
+
+    def _misbehave(self, name, first_try):
+        if name == "slow":
+            for _ in range(8):
+                time.sleep(0.13)
+                time.sleep(0.13)
+        elif name == "wait-for-z":
+            wait_until((self.log / "z").exists)
+        elif name == "greedy" or (name == "crowded" and first_try):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        elif not first_try:
+            return
+        elif name == "hang":
+            threading.Event().wait()
+        elif name == "crash":
+            os.kill(os.getpid(), signal.SIGTERM)
+        elif name == "bug":
+            raise ZeroDivisionError("oops")
+        elif name == "kill-rank":
+            os.kill(int(os.environ["RANK_PID"]), signal.SIGKILL)
+            threading.Event().wait()
+
+
+if __name__ == "__main__":
+    os.environ["RANK_PID"] = str(os.getpid())
+    videos, out, log = sys.argv[1:]
+    if summary := run_batch([videos], Task(build=partial(Unruly, Path(log)), out=Path(out)), torch.device("cpu")):
+        print(summary)
+        sys.exit(bool(summary.failures))
