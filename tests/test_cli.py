@@ -39,25 +39,29 @@ def test_demo_finds_both_objects_and_evaluate_agrees(command, tmp_path):
     assert (tmp_path / "demo" / "evaluation.svg").is_file()
 
 
-def test_extract_gives_the_librarys_tubes_and_a_rerun_skips(command, tmp_path):
+def test_extract_gives_the_librarys_tubes_and_a_rerun_skips(command, tmp_path, device):
     frames = make_scene(length=16, width=128, height=96).frames[:8].permute(0, 2, 3, 1).contiguous().numpy()
     write_mp4(tmp_path / "in" / "a.mp4", ((index / 10, frame) for index, frame in enumerate(frames)), fps=10)
-    write_clip(tmp_path / "in" / "still.mp4", [0])
-    line = "extract in --out out --preset offline --device cpu --start 0.1 --workers 1"
-    assert command(line.replace("in ", "in/still.mp4 ", 1).replace("--start 0.1", ""))[::2] == (
-        0,
-        "still: no tubes: there is one frame, and motion needs two frames\n",
-    )
+    (tmp_path / "in" / "empty.mp4").touch()
+    line = f"extract in --out out --preset offline --device {device} --start 0.1 --workers 1"
     status, _, errors = command(line)
     assert status == 1
-    assert re.search(r"Error: 1 extracted, 0 up to date, 1 failed.*\n.*still\.mp4 has no frame in the time", errors)
-    assert "0 extracted, 1 up to date" in command(line)[2]
+    assert re.search(r"Error: 1 extracted, 0 up to date, 1 failed.*\n.*empty\.mp4 is empty", errors)
+    (tmp_path / "in" / "empty.mp4").unlink()
+    assert command(line)[:2] == (0, "0 extracted, 1 up to date, 0 failed. Results are in out\n")
 
     saved = torchtubes.Tubes.load(tmp_path / "out" / "a.tubes.json")
-    direct = torchtubes.extract(tmp_path / "in" / "a.mp4", preset="offline", device="cpu", start_seconds=0.1)
+    direct = torchtubes.extract(tmp_path / "in" / "a.mp4", preset="offline", device=device, start_seconds=0.1)
     assert len(saved) > 0 and saved.frames.tolist() == list(range(1, 8))
-    torch.testing.assert_close(saved.boxes, direct.boxes, atol=0.01, rtol=0)
+    torch.testing.assert_close(saved.boxes, direct.boxes.cpu(), atol=0.01 if device.type == "cpu" else 2, rtol=0)
     assert command("render out/a.tubes.json")[:2] == (0, "out/a.tubes.mp4\nout/a.tubes.jpg\n")
+
+
+def test_one_frame_gives_no_tubes_and_says_why(command, tmp_path):
+    write_clip(tmp_path / "still.mp4", [0])
+    status, _, errors = command("extract still.mp4 --out out --preset offline")
+    assert (status, errors) == (0, "still: no tubes: there is one frame, and motion needs two frames\n")
+    assert len(torchtubes.Tubes.load(tmp_path / "out" / "still.tubes.json")) == 0
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def saved(path, text):
         MOT.replace(",", "\t"),
         MOT.replace(",", "  ").replace("\n", " \n\n"),
         MOT.replace(",", ", ").rstrip(),
-        MOT.replace(",", ";") + ";;;;\n",
+        MOT.replace(",", ";").replace(".", ",") + ";;;;\n",
         MOT.replace(",1,-1,-1,-1", ""),
         "# exported today\nframe,id,left,top,width,height,conf,x,y,z\n" + MOT,
         "\n".join(reversed(MOT.splitlines())),
@@ -67,8 +67,11 @@ def test_one_line_per_frame(tmp_path):
         ("0,1,1,1,5,5\n", "count from 1"),
         ("1,1,1,1,-5,5\n", "line 1.*-5x5"),
         (MOT + MOT, "line 4 gives id 7 a second box"),
-        ("x1,y1,x2,y2\n1,2,3,4\n", "corners"),
-        ("1;1;10,5;20,5;30,5;40,5\n", "line 1"),
+        ("x1,y1,x2,y2\n1,2,3,4\n", "other columns"),
+        ("id,frame,x,y,w,h\n1,2,3,4,5,6\n", "other columns"),
+        ("1\t1\t10,5\t20,5\t30,5\t40,5\n", "line 1"),
+        ("#DIV/0!,2,3,4\n1,2,3,4\n", "line 1"),
+        ("NaN,2,3,4\n1,2,3,4\n", "line 1"),
     ],
 )
 def test_bad_truth_names_the_line(tmp_path, text, message):

@@ -110,6 +110,28 @@ def test_recording_that_starts_between_keyframes(tmp_path):
     assert_shows(tmp_path / "cut.ts", range(8, 24))
 
 
+@pytest.mark.parametrize("name", ["open.mp4", "open.mkv", "hevc.mov"])
+def test_clip_cut_without_re_encoding(tmp_path, name):
+    """Its first packets after the keyframe refer to a picture that was cut away."""
+    with av.open(str(write_clip(tmp_path / name, range(40), **FORMATS[name]))) as whole:
+        kept = [packet for packet in whole.demux() if packet.size]
+        kept = kept[[place for place, packet in enumerate(kept) if packet.is_keyframe][1] :]
+        first = round(kept[0].pts * kept[0].time_base * 10)
+        with av.open(str(tmp_path / f"cut-{name}"), "w") as cut:
+            stream = cut.add_stream_from_template(whole.streams[0])
+            for packet in kept:
+                packet.stream = stream
+                cut.mux(packet)
+    assert_shows(tmp_path / f"cut-{name}", range(first, 40))
+    assert number_on(dict(read_frames(tmp_path / f"cut-{name}", [20]))[20]) == first + 20
+
+
+def test_a_change_of_size_is_scaled_away(tmp_path):
+    small = write_clip(tmp_path / "b.ts", range(6, 12), store=lambda pixels: pixels[::2, ::2])
+    (tmp_path / "joined.ts").write_bytes(write_clip(tmp_path / "a.ts", range(6)).read_bytes() + small.read_bytes())
+    assert_shows(tmp_path / "joined.ts")
+
+
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_rotation_and_mirror(tmp_path, turns, mirrored):
@@ -172,7 +194,9 @@ def test_cover_art_is_not_the_video(tmp_path):
         open_video(with_cover(tmp_path / "song.mp4", tmp_path / "song.m4a"))
 
 
-@pytest.mark.parametrize("name", ["Été à Zürich 東京.MP4", "12:30 100%d [a].mp4", "concat:a.mp4", "no-extension"])
+@pytest.mark.parametrize(
+    "name", ["Été à Zürich 東京.MP4", "12:30 100%d [a].mp4", "concat:a.mp4", "caf\udce9.mp4", "no-extension"]
+)
 def test_any_file_name(tmp_path, monkeypatch, name):
     write_clip(tmp_path / "a.mp4").rename(tmp_path / name)
     monkeypatch.chdir(tmp_path)

@@ -25,6 +25,8 @@ class Worker:
 
     def __init__(self, task: Task, device: torch.device, threads: int, timeout_seconds: float) -> None:
         self._arguments, self._timeout = (task, device, threads), timeout_seconds
+        # A fork server imports torch once for all workers, but an import that asks for a GPU spoils CUDA in its forks.
+        self._start_method = "forkserver" if sys.platform == "linux" and device.type == "cpu" else "spawn"
         self._process: Any = None
         self._ready = self._closed = False
         self._lock = threading.Lock()
@@ -36,8 +38,7 @@ class Worker:
                 raise TorchtubesError("The run was stopped.")
             if self._ready and self._process.is_alive():
                 return
-            # A process with threads or CUDA is unsafe to fork. A fork server imports torch once for all workers.
-            context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+            context: Any = multiprocessing.get_context(self._start_method)
             context.set_forkserver_preload([__name__])
             self._connection, theirs = context.Pipe()
             with theirs:

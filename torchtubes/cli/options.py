@@ -18,6 +18,12 @@ Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or c
 Seed = Annotated[int, typer.Option(help="The same seed gives the same tubes.")]
 
 Decoder = Annotated[str, typer.Option(metavar="NAME", help="pyav or decord.")]
-Start = Annotated[float | None, typer.Option(metavar="SECONDS", help="Leave out frames before this time.")]
-End = Annotated[float | None, typer.Option(metavar="SECONDS", help="Leave out frames from this time on.")]
+# torchrun takes --start for its own --start-method, hence the longer names.
+Start = Annotated[
+    float | None,
+    typer.Option("--start", "--start-seconds", metavar="SECONDS", help="Leave out frames before this time."),
+]
+End = Annotated[
+    float | None, typer.Option("--end", "--end-seconds", metavar="SECONDS", help="Leave out frames from this time on.")
+]
 Stride = Annotated[int, typer.Option(metavar="N", help="Process every N-th frame.")]

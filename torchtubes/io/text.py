@@ -6,7 +6,7 @@ from torchtubes.errors import InputError
 
 
 def read_lines(path: Path) -> dict[int, str]:
-    """The stripped lines by their numbers from 1, without blank ones and ``#`` comments."""
+    """The stripped lines by their numbers from 1, without blank ones and ``# comments``."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -14,4 +14,4 @@ def read_lines(path: Path) -> dict[int, str]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     lines = enumerate((line.strip() for line in text.split("\n")), start=1)
-    return {number: line for number, line in lines if line and not line.startswith("#")}
+    return {number: line for number, line in lines if line not in ("", "#") and not line.startswith("# ")}

@@ -18,6 +18,10 @@ from torchtubes.io.video.paths import frame_files
 # For each annotated frame, each object's xyxy box.
 _Annotations = dict[int, dict[int, tuple[float, float, float, float]]]
 _FORMS = "frame,id,left,top,width,height,... or x,y,w,h"
+# A heading that tells of corners, centres or another order, whose numbers would be misread without a sign.
+_OTHER_COLUMNS = re.compile(
+    r",(x_?(2|max)|right),|(^|,)(cx|xc|x_?cent\w+),|^((track_?)?id|top|y),(frame|left|x)\w*,.*,", re.I
+)
 _VOID = 255  # beside other labels, DAVIS marks undecided pixels so
 _WHITE = 0xFFFFFF
 _MAX_SHADES = 24
@@ -84,25 +88,25 @@ def _read_text(path: Path) -> Truth:
 def _read_rows(path: Path) -> dict[int, list[float]]:
     rows: dict[int, list[float]] = {}
     for line, text in read_lines(path).items():
-        # One separator a line, so that a decimal comma is an error and never two numbers.
+        # One separator a line, so that a decimal comma never makes two numbers.
         separator = ";" if ";" in text else "," if "," in text and not re.search(r"\d\s+\d", text) else None
         cells = [cell.strip(" \t\"'") for cell in text.rstrip(",; \t").split(separator)]
         if not any(cells):
             continue
         try:
-            rows[line] = [float(cell) for cell in cells]
+            rows[line] = [float(cell.replace(",", ".") if separator == ";" else cell) for cell in cells]
         except ValueError as error:
             if rows or sum(bool(re.fullmatch(r"[-+.,\d]+", cell)) for cell in cells) > 1:
                 raise InputError(f"{path}, line {line}: {text[:80]!r} is not a row of numbers ({_FORMS}).") from error
-            if re.search(r"x_?(2|max)|right", text, re.IGNORECASE) and len(cells) >= 4:
-                raise InputError(f"{path}, line {line} names corners. Each line must be {_FORMS}.") from error
+            if len(cells) >= 4 and _OTHER_COLUMNS.search(",".join(cells)):
+                raise InputError(f"{path}, line {line} names other columns than {_FORMS}. Convert it.") from error
     return rows
 
 
 def _from_lines(path: Path, rows: dict[int, list[float]]) -> _Annotations:
     annotations: _Annotations = {}
     for frame, (line, (x, y, width, height)) in enumerate(rows.items()):
-        absent = math.isnan(x + y + width + height) or width == height == 0
+        absent = all(map(math.isnan, (x, y, width, height))) or width == height == 0
         annotations[frame] = {} if absent else {1: _box(path, line, x, y, width, height)}
     return annotations
 
@@ -126,7 +130,9 @@ def _from_mot(path: Path, rows: dict[int, list[float]]) -> _Annotations:
 
 def _box(path: Path, line: int, x: float, y: float, width: float, height: float) -> tuple[float, float, float, float]:
     if not (width > 0 and height > 0 and math.isfinite(x + y + width + height)):
-        raise InputError(f"{path}, line {line}: a box needs a place and a size above 0, got {width:g}x{height:g}.")
+        raise InputError(
+            f"{path}, line {line}: a box needs finite numbers and a size above 0, got {width:g}x{height:g}."
+        )
     return x, y, x + width, y + height
 
 
