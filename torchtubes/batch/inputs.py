@@ -1,7 +1,9 @@
 """From what the user names to a list of videos."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +29,7 @@ def find_videos(inputs: Iterable[str], out: Path, note: Callable[[str], None]) -
         if is_url(source):
             found = [Job(source, Path(source).stem)]
         elif (path := absolute(source)).is_dir():
-            found = list(_walk(path, path, out.resolve(), set(), note))
+            found = list(_walk(path, path, out.resolve(), set()))
         else:
             found = [Job(str(path), path.stem)]
         if not found:
@@ -58,7 +60,7 @@ def _read_list(file: Path) -> Iterator[str]:
         yield path if is_url(path) or (os.path.lexists(path) and not os.path.lexists(beside)) else str(beside)
 
 
-def _walk(folder: Path, root: Path, out: Path, seen: set[Path], note: Callable[[str], None]) -> Iterator[Job]:
+def _walk(folder: Path, root: Path, out: Path, seen: set[Path]) -> Iterator[Job]:
     if (real := folder.resolve()) in seen:  # a link back to a parent
         return
     seen.add(real)
@@ -73,11 +75,21 @@ def _walk(folder: Path, root: Path, out: Path, seen: set[Path], note: Callable[[
     images = [path for path in entries if is_image(path)]
     jobs = [Job(str(path), path.relative_to(root).with_suffix("").as_posix()) for path in videos]
     for subfolder in subfolders:
-        jobs += _walk(subfolder, root, out, seen, note)
-    numbered = len(longest_series(images)) > 1
+        jobs += _walk(subfolder, root, out, seen)
     our_pictures = real.is_relative_to(out) and not root.resolve().is_relative_to(out)
-    if numbered and videos and len(images) > len(videos):
-        note(f"{folder} holds videos, so its {len(images)} images are not read as frames.")
-    elif (numbered and not videos and not our_pictures) or (images and folder == root and not jobs):
+    if (_holds_frames(images, videos) and not our_pictures) or (images and folder == root and not jobs):
         yield as_frames
     yield from jobs
+
+
+def _holds_frames(images: list[Path], videos: list[Path]) -> bool:
+    """Beside videos, images are mostly thumbnails or photos: they are frames only as a long, unbroken series."""
+    series = longest_series(images)
+    if len(series) < max(2, len(images) / 10):  # names that are hashes fall into small series by chance
+        return False
+    if not videos:
+        return True
+    numbers = [int(found[-1]) for path in series if (found := re.findall(r"\d+", path.stem))]
+    steps = {after - before for before, after in pairwise(numbers)}
+    named_alike = len(longest_series(series + videos)) > len(series)
+    return len(series) > 2 * len(videos) and len(steps) == 1 and not named_alike
