@@ -1,6 +1,7 @@
 """The extractor: stages in, a module from videos to tubes out."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -10,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from torchtubes.errors import InputError
+from torchtubes.extraction.default import default_tubes
 from torchtubes.extraction.feed import Reading, feed
 from torchtubes.extraction.paper import paper_tubes
 from torchtubes.extraction.stitch import Stitcher
 from torchtubes.extraction.stream import flow_steps, windows
-from torchtubes.extraction.window import Method, Stages
+from torchtubes.extraction.window import Method, Stages, WindowTubes
 from torchtubes.features.handcrafted import HogColourFeatures
 from torchtubes.features.networks import AlexNetFeatures, TimmFeatures
 from torchtubes.io.video import VideoSource, open_video
@@ -74,7 +76,7 @@ class TubeExtractor(nn.Module):
         self.proposals = SelectiveSearch.for_video() if proposals is None else proposals
         given = {"flow": flow, "features": features, "proposals": proposals}
         self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
-        self.method: Method = paper_tubes
+        self.method: Method = paper_tubes if preset == "paper" else default_tubes
         self.window_frames, self.overlap_frames = (128, 0) if preset == "paper" else (64, 12)
         self.chunk_frames: int | None = None  # overrides the memory budget
         self.compiler: Compiler | None = None
@@ -157,6 +159,9 @@ class TubeExtractor(nn.Module):
         settings = self.describe() | span | {"version": __version__, "device": str(self.device), "decoder": decoder}
         with self._isolated():
             found = self._extract(readings, progress or (lambda _: None))
+        for reading in readings:
+            if len(reading.indices) < 2:
+                warnings.warn(f"{reading.video.name} gave one frame, and motion needs two frames.", stacklevel=1)
         results = [
             replace(tubes, settings=dict(settings)).to(item.device if isinstance(item, Tensor) else self.device)
             for tubes, item in zip(found, sources, strict=True)
@@ -178,7 +183,10 @@ class TubeExtractor(nn.Module):
         stitchers = [Stitcher() for _ in readings]
         stages = Stages(self.proposals, self.features, torch.Generator(), self.chunk)
         steps = flow_steps(reported(), self.flow, self.chunk)
+        found = WindowTubes.none(self._anchor, 0)
         for video, start, shared, window in windows(steps, self.window_frames, self.overlap_frames):
             stages.generator.manual_seed(self.settings.seed)
-            stitchers[video].add(start, shared, self.method(window, stages))
+            previous = found.span(-shared, None) if shared else WindowTubes.none(window.forward, 0)
+            found = self.method(window, stages, previous)
+            stitchers[video].add(start, shared, found)
         return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

@@ -30,12 +30,12 @@ class FlowTubes(NamedTuple):
     thresholds: Tensor  # [T - 1]
 
 
-def paper_tubes(window: Window, stages: Stages) -> WindowTubes:
-    """The composite tube, then the first stage's detection tubes, then the second's."""
+def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> WindowTubes:
+    """The composite tube, then the first stage's detection tubes, then the second's. Windows are independent."""
     flow_tubes = optical_flow_tubes(window, stages)
     count = len(flow_tubes.boxes)
     if count == 0:
-        return WindowTubes.none(window)
+        return WindowTubes.none(window.forward, len(window.frames))
 
     # A tube's own boxes join the proposals, for its own detector only.
     pool = torch.cat([flow_tubes.proposals, flow_tubes.boxes.transpose(0, 1)], 1)

@@ -34,8 +34,8 @@ class WindowTubes(NamedTuple):
     scores: Tensor  # [K]
 
     @classmethod
-    def none(cls, window: Window) -> "WindowTubes":
-        nothing = window.forward.new_zeros(0, len(window.frames))
+    def none(cls, like: Tensor, length: int) -> "WindowTubes":
+        nothing = like.new_zeros(0, length)
         return cls(nothing[..., None].expand(-1, -1, 4), nothing.bool(), nothing, nothing.sum(1))
 
     def span(self, start: int, stop: int | None) -> "WindowTubes":
@@ -43,4 +43,4 @@ class WindowTubes(NamedTuple):
         return WindowTubes(self.boxes[:, frames], self.visible[:, frames], self.box_scores[:, frames], self.scores)
 
 
-Method = Callable[[Window, Stages], WindowTubes]
+Method = Callable[[Window, Stages, WindowTubes], WindowTubes]

@@ -5,7 +5,7 @@ import torchvision  # noqa: F401  (registers the operator)
 from torch import Tensor
 
 from torchtubes.ops.boxes import enlarge
-from torchtubes.ops.images import sample
+from torchtubes.ops.images import sample_boxes
 
 CONTEXT = 227 / 195  # R-CNN's 16 px of context around a warped box
 
@@ -22,8 +22,4 @@ def pool_boxes(maps: Tensor, boxes: Tensor, scale: float, side: int) -> Tensor:
 
 def warp_crops(images: Tensor, boxes: Tensor, side: int) -> Tensor:
     """Warps each box and its context to a square, with zeros outside the image: Tensor[B·N, C, side, side]."""
-    left, top, right, bottom = enlarge(boxes, CONTEXT)[..., None, None].unbind(2)
-    steps = (torch.arange(side, device=boxes.device) + 0.5) / side
-    x, y = torch.broadcast_tensors(left + steps * (right - left) - 0.5, top + steps[:, None] * (bottom - top) - 0.5)
-    crops = sample(images, x.flatten(1, 2), y.flatten(1, 2), outside="zeros")
-    return crops.unflatten(2, (-1, side)).transpose(1, 2).flatten(0, 1)
+    return sample_boxes(images, enlarge(boxes, CONTEXT), side, outside="zeros").transpose(1, 2).flatten(0, 1)

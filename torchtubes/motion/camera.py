@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchtubes.ops.boxes import take
 from torchtubes.ops.hot import hot
-from torchtubes.ops.images import pixel_grid
+from torchtubes.ops.images import box_blur, gradients, pixel_grid
 
 _HYPOTHESES = 96
 _INLIER_PIXELS = 1.0
@@ -29,6 +29,27 @@ def camera_flow(homographies: Tensor, like: Tensor, stride: int) -> Tensor:
     """The flow of ``homographies`` (Tensor[B, 3, 3]), in frame pixels, on a map ``stride`` times smaller."""
     points = (pixel_grid(like) * stride + (stride - 1) / 2).flatten(1)
     return (project(homographies, points) - points).unflatten(2, like.shape[-2:])
+
+
+def texture(images: Tensor) -> Tensor:
+    """The gradient of the first channel (brightness in 0..1), as Tensor[B, 1, H, W]."""
+    dx, dy = gradients(images[:, :1])
+    return dx.abs() + dy.abs()
+
+
+def periphery(like: Tensor) -> Tensor:
+    """0 at the centre of ``like`` and 1 along its border, as Tensor[H, W]."""
+    x, y = pixel_grid(like) + 0.5
+    return torch.maximum((2 * x / like.shape[-1] - 1).abs(), (2 * y / like.shape[-2] - 1).abs())
+
+
+def shows_camera(detail: Tensor) -> Tensor:
+    """Whether each ``texture`` map has detail near its border. Without any, the camera is taken to be still.
+
+    Otherwise an object on a plain backdrop, being all that there is to match, would pass for the scene.
+    """
+    ring = periphery(detail) > 0.75
+    return ((box_blur(detail, 1) > 0.004) & ring).sum((1, 2, 3)) > 0.15 * ring.sum()
 
 
 def corner_strength(grey: Tensor) -> Tensor:
@@ -109,3 +130,11 @@ def _most_supported(hypotheses: Tensor, source: Tensor, target: Tensor, weights:
     errors = _squared_errors(hypotheses, source[:, None], target[:, None])
     scores = (weights[:, None] / (1 + errors / _INLIER_PIXELS**2)).sum(2)
     return take(hypotheses, scores.argmax(1, keepdim=True))[:, 0]
+
+
+def camera_poses(cameras: Tensor) -> Tensor:
+    """Chains each pair's homography (Tensor[T - 1, 3, 3]) into maps from the first frame: float64 Tensor[T, 3, 3]."""
+    poses = torch.cat([torch.eye(3, device=cameras.device)[None], cameras]).double()
+    for power in range((len(poses) - 1).bit_length()):
+        poses = torch.cat([poses[: 2**power], poses[2**power :] @ poses[: -(2**power)]])
+    return poses

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torchtubes.motion.camera import shows_camera, texture
 from torchtubes.motion.variational import smooth_flow
 from torchtubes.ops.hot import hot
 from torchtubes.ops.images import box_blur, gradients, median_blur, opponent_colours, pixel_grid, sample, warp
@@ -23,21 +24,29 @@ class InverseSearchFlow(nn.Module):
         while min(pyramid[-1].shape[-2:]) >= 2 * _COARSEST_SIDE:
             pyramid.append(F.avg_pool2d(pyramid[-1], 2, ceil_mode=True))
         flow = pyramid[-1].new_zeros(2 * len(frames) - 2, 2, *pyramid[-1].shape[-2:])
-        for level, images in reversed(list(enumerate(pyramid))):
-            colours, details = _both_ways(images)
-            if images is pyramid[-1]:
-                flow = _search_shifts(*details, flow, 3)
-            else:
-                flow = 2 * F.interpolate(flow, scale_factor=2.0, mode="bilinear")
-                flow = flow[..., : images.shape[2], : images.shape[3]].contiguous()
-                if level > 0:  # an object too small for the level above may be far from its guess
-                    flow = _search_shifts(*details, flow, 2)
-            for distance in (4, 2) if level > 0 else (3,):
-                flow = _adopt_neighbours(*details, flow, distance)
-            flow = _prefer_dominant(*colours, _descend(*details, flow))
-            flow = smooth_flow(*details, colours[0], flow)
+        flow = _refine(pyramid[-1], flow, reach=3)
+        for images in reversed(pyramid[:-1]):
+            flow = 2 * F.interpolate(flow, scale_factor=2.0, mode="bilinear")
+            flow = flow[..., : images.shape[2], : images.shape[3]].contiguous()
+            # An object too small for the level above may be far from its guess.
+            flow = _refine(images, flow, reach=0 if images is pyramid[0] else 2)
         forward, backward = (2 * flow).chunk(2)
         return forward, backward
+
+
+def sharpen_flow(frames: Tensor, flow: Tensor) -> Tensor:
+    """Runs the finest level of the search on another method's flow: forward then backward, half size, frame pixels."""
+    return 2 * _refine(_half_size(frames), flow / 2, reach=0)
+
+
+def _refine(images: Tensor, flow: Tensor, reach: int) -> Tensor:
+    colours, details = _both_ways(images)
+    if reach:
+        flow = _search_shifts(*details, flow, reach)
+    for distance in (4, 2) if reach else (3,):
+        flow = _adopt_neighbours(*details, flow, distance)
+    flow = _prefer_dominant(*colours, _descend(*details, flow))
+    return smooth_flow(*details, colours[0], flow)
 
 
 @hot
@@ -112,9 +121,8 @@ def _descend(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
 @hot
 def _prefer_dominant(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
     """Gives the scene's main motion to the pixels that it explains, so objects do not bleed into plain backgrounds."""
-    dx, dy = gradients(source[:, :1])
-    texture = (dx.abs() + dy.abs()).clamp(max=5 * _NOISE) + 1e-4
-    dominant = _robust_affine(flow, texture)
+    detail = texture(source)
+    dominant = _robust_affine(flow, detail.clamp(max=5 * _NOISE) + 1e-4) * shows_camera(detail)[:, None, None, None]
     costs = [box_blur((warp(target, guess) - source).abs_().sum(1, keepdim=True), 1) for guess in (dominant, flow)]
     return torch.where(costs[0] < costs[1] + _NOISE / 2, dominant, flow)
 

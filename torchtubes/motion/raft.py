@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torchvision.models.optical_flow import RAFT
 from torchvision.models.optical_flow.raft import upsample_flow
 
+from torchtubes.motion.inverse_search import sharpen_flow
 from torchtubes.ops.hot import hot
 from torchtubes.ops.images import pixel_grid, sample
 from torchtubes.ops.precision import Network
@@ -15,15 +16,16 @@ class RaftFlow(Network):
     """Flow between consecutive frames, both ways, at half the frames' resolution.
 
     Unlike ``RAFT.forward``, this encodes each frame once, upsamples only the last estimate, and keeps no
-    correlation volume after the call.
+    correlation volume after the call. RAFT sees the frame in cells of 8 pixels; ``sharpen`` then fits its flow to
+    the frames themselves, which recovers thin limbs and slow motion.
     """
 
-    def __init__(self, network: RAFT, *, updates: int = 5) -> None:
+    def __init__(self, network: RAFT, *, updates: int = 5, sharpen: bool = True) -> None:
         super().__init__()
         self.encoders = nn.ModuleList([network.feature_encoder, network.context_encoder])
         self.update_block, self.mask_predictor = network.update_block, network.mask_predictor
         self.levels, self.radius = network.corr_block.num_levels, network.corr_block.radius
-        self.updates = updates
+        self.updates, self.sharpen = updates, sharpen
         self.freeze()
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,7 +41,8 @@ class RaftFlow(Network):
         flow = torch.zeros_like(contexts[:, :2], dtype=torch.float32)
         for _ in range(self.updates):
             hidden, flow = self._update(pyramid, hidden, context, flow)
-        forward, backward = self._upsample(hidden, flow).chunk(2)
+        flow = self._upsample(hidden, flow)
+        forward, backward = (sharpen_flow(frames, flow) if self.sharpen else flow).chunk(2)
         return forward, backward
 
     @hot

@@ -43,3 +43,28 @@ def clip(boxes: Tensor, height: int, width: int) -> Tensor:
 def take(values: Tensor, index: Tensor) -> Tensor:
     """Picks ``index`` (Tensor[B, M]) from each row of ``values`` (Tensor[B, N, ...])."""
     return values[torch.arange(len(values), device=values.device)[:, None], index]
+
+
+def shift(boxes: Tensor, offsets: Tensor) -> Tensor:
+    return boxes + torch.cat([offsets, offsets], -1)
+
+
+def coverage(low: Tensor, high: Tensor, count: int) -> Tensor:
+    """How much of each of ``count`` unit cells lies between ``low`` and ``high`` (Tensor[...]): Tensor[..., count]."""
+    cells = torch.arange(count, device=low.device)
+    return (high[..., None] - cells).clamp(0, 1) - (low[..., None] - cells).clamp(0, 1)
+
+
+def box_sums(maps: Tensor, boxes: Tensor) -> Tensor:
+    """Sums ``maps`` (Tensor[B, C, H, W]) inside ``boxes`` (Tensor[B, N, 4]), as Tensor[B, N, C]."""
+    rows = coverage(boxes[..., 1], boxes[..., 3], maps.shape[2])
+    columns = coverage(boxes[..., 0], boxes[..., 2], maps.shape[3])
+    return ((rows[:, None] @ maps) * columns[:, None]).sum(3).mT
+
+
+def centres(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def sides(boxes: Tensor) -> Tensor:
+    return boxes[..., 2:] - boxes[..., :2]

@@ -1,5 +1,7 @@
 """Sampling and filtering of image batches. Pixel (x, y) has its centre at integer coordinates."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -66,3 +68,40 @@ def opponent_colours(frames: Tensor) -> Tensor:
     """Turns RGB in 0..255 into brightness (0..1), red against green, and blue against yellow."""
     red, green, blue = (frames.float() / 255).unbind(1)
     return torch.stack([(red + green + blue) / 3, red - green, blue - (red + green) / 2], 1)
+
+
+def max_blur(images: Tensor, radius: int) -> Tensor:
+    """The maximum over a square of side 2·radius + 1."""
+    height, width = images.shape[-2:]
+    padded = F.pad(images, (radius,) * 4, mode="replicate")
+    rows = functools.reduce(torch.maximum, padded.unfold(2, height, 1).movedim(-1, 3).unbind(2))
+    return functools.reduce(torch.maximum, rows.unfold(3, width, 1).unbind(3))
+
+
+def geodesic_distance(start: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    """The cheapest way to reach each pixel, by paths of up to four straight legs.
+
+    Args:
+        start (Tensor[B, 1, H, W]): the cost of starting at each pixel.
+        across (Tensor[B, 1, H, W - 1]), down (Tensor[B, 1, H - 1, W]): the cost of a step between neighbours.
+    """
+    distance = start
+    tolls = ((3, running_sum(F.pad(across, (1, 0)), 3)), (2, running_sum(F.pad(down, (0, 0, 1, 0)), 2)))
+    for dim, toll in tolls * 2:
+        onward = (distance - toll).cummin(dim).values + toll
+        back = (distance + toll).flip(dim).cummin(dim).values.flip(dim) - toll
+        distance = torch.minimum(onward, back)
+    return distance.clamp(min=0)
+
+
+def running_sum(values: Tensor, dim: int) -> Tensor:
+    """``cumsum`` in fixed point, as the floating-point one is not deterministic on CUDA."""
+    return (values * 65536).round().long().cumsum(dim) / 65536
+
+
+def sample_boxes(images: Tensor, boxes: Tensor, side: int, *, outside: str = "border") -> Tensor:
+    """Resamples each of ``boxes`` (Tensor[B, N, 4]) to a square, as Tensor[B, C, N, side, side]."""
+    left, top, right, bottom = boxes[..., None, None].unbind(2)
+    steps = (torch.arange(side, device=boxes.device) + 0.5) / side
+    x, y = torch.broadcast_tensors(left + steps * (right - left) - 0.5, top + steps[:, None] * (bottom - top) - 0.5)
+    return sample(images, x.flatten(1, 2), y.flatten(1, 2), outside=outside).unflatten(2, (-1, side))

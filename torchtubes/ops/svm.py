@@ -52,6 +52,7 @@ def train_detectors(
     order: Tensor,
     *,
     cost: float,
+    bias_scale: float = 10.0,
     slots: tuple[int, int] = (256, 768),
     rounds: int = 3,
     steps: int = 50,
@@ -77,7 +78,7 @@ def train_detectors(
     for round_number in range(rounds):
         negatives, is_negative = best(hardness, negative, slots[1])
         costs = cost * torch.cat([2.0 * is_positive, -1.0 * is_negative], 1)
-        svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, steps=steps)
+        svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, bias_scale=bias_scale, steps=steps)
         if round_number + 1 < rounds:
             hardness = svms.score(features).T
     return svms
