@@ -49,7 +49,8 @@ class Ledger:
         trail.keep = False
         trail.notes.append(f"pruned at frame {self.frame}: it does not move with the marked object")
 
-    def tubes(self, video: VideoInfo, device: torch.device) -> Tubes:
+    def tubes(self, video: VideoInfo, min_score: float, device: torch.device) -> Tubes:
+        """The marked object's tube, then the kept ones, then the rest. A look-alike needs ``min_score`` to be kept."""
         trails = [trail for trail in self.trails if trail.runs]
         table = torch.zeros(len(trails), video.frames, 6, device=device)
         for row, trail in zip(table, trails, strict=True):
@@ -58,6 +59,10 @@ class Ledger:
         visible = (table[..., 5] > 0) & (area(boxes) >= 1)
         box_scores = table[..., 4].clamp(0, 1) * visible
         scores = box_scores.sum(1) / visible.sum(1).clamp(min=1)
+        for trail, weak in zip(trails[1:], (scores[1:] < min_score).tolist(), strict=True):
+            if weak and trail.keep:
+                trail.keep = False
+                trail.notes.append("not kept: it looks too little like the marked object")
         keep = visible.new_tensor([trail.keep for trail in trails])
         order = [0, *((scores + 2 * keep)[1:].argsort(descending=True, stable=True) + 1).tolist()]
         return Tubes(

@@ -1,5 +1,8 @@
 """Boxes as centres and sizes, and the patches under them."""
 
+from functools import lru_cache
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,9 +21,15 @@ def boxes_at(centres: Tensor, sizes: Tensor) -> Tensor:
     return torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
 
 
+@lru_cache(maxsize=64)
+def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    """``values`` as a float32 tensor that must not be changed. It is cached, as a copy to a GPU waits for it."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
+
+
 def extent_of(image: Tensor) -> Tensor:
     """The (width, height) of ``image`` (Tensor[..., H, W]), as float32 on its device."""
-    return torch.tensor([image.shape[-1], image.shape[-2]], dtype=torch.float32, device=image.device)
+    return constant((image.shape[-1], image.shape[-2]), image.device)
 
 
 def crop(image: Tensor, boxes: Tensor, size: tuple[int, int], oversample: int = 1) -> Tensor:

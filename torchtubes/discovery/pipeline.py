@@ -36,6 +36,6 @@ def discover_tubes(
         for direction, blocks in passes:
             ledger.rewind(direction)
             method.follow(blocks())
-        tubes = ledger.tubes(video.info, device)
+        tubes = ledger.tubes(video.info, method.min_score, device)
     timestamps = tubes.boxes.new_tensor(reader.timestamps, dtype=torch.float64) if reader.timestamps else None
     return replace(tubes, timestamps=timestamps)

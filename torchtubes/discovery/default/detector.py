@@ -6,52 +6,63 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchtubes.discovery.default.examples import Example
 from torchtubes.discovery.default.features import CELL, MARGIN, Cells, Layout, describe
-from torchtubes.discovery.patches import boxes_at, centres_of, extent_of, resize, sizes_of
+from torchtubes.discovery.patches import centres_of, resize, sizes_of
 from torchtubes.ops.boxes import iom, iou, take
 from torchtubes.ops.images import pixel_grid
 from torchtubes.ops.svm import train_svms
 
 SCALES = tuple(2 ** (step / 3) for step in range(-3, 4))
-_POSITIVES, _MISFITS, _NEGATIVES = 64, 192, 960
-_COST = 1.0  # the negatives may include look-alikes, and a low cost keeps those few from bending the boundary
+_COST = 0.5  # the negatives may include look-alikes, and a low cost keeps those few from bending the boundary
 _FOREGROUND_BONUS = 0.5
 _FILL = 0.55, 0.9  # the Dice overlaps with the outline that earn none and all of the bonus
+_SPILL = 0.4
+_SMALL = 0.3
 _CANDIDATES = 48
 
 
 class Detector:
     """Scores a window by its appearance, 1 for the marked object, plus a bonus if foreground fills its outline."""
 
-    def __init__(self, examples: Sequence[tuple[Tensor, Tensor]], layout: Layout, generator: torch.Generator) -> None:
-        """``examples`` are images (Tensor[4, H, W]), each with the marked object's box."""
-        self.layout = layout
-        self.width, self.height = sizes_of(examples[0][1]).tolist()
-        drawn = [self._draw(image, box, len(examples), generator) for image, box in examples]
-        positives, misfits, negatives = (torch.cat(group) for group in zip(*drawn, strict=True))
-        groups = [describe(torch.cat([positives, positives.flip(-1)])), describe(misfits), describe(negatives)]
-        samples = [cells.appearance.flatten(1) for cells in groups]
-        costs = [
-            part.new_full((1, len(part)), _COST * sign / len(part))
-            for part, sign in zip(samples, (1, -0.5, -1), strict=True)
-        ]
+    def __init__(self, examples: Sequence[Example], layout: Layout, size: tuple[float, float]) -> None:
+        """``size`` is the width and height of the window at scale 1."""
+        self.layout, self.size = layout, size
+        *groups, foreground = (torch.cat(parts) for parts in zip(*examples, strict=True))
+        samples = [group.flatten(1) for group in groups]
+        signs = zip(samples, (1, -0.5, -1), strict=True)
+        costs = torch.cat([part.new_full((1, len(part)), _COST * sign / len(part)) for part, sign in signs], 1)
         pool = torch.cat(samples)
-        weights = train_svms(pool - pool.mean(0), torch.cat(costs, 1), bias_scale=1.0, steps=100).weights[0]
-
+        weights = train_svms(pool - pool.mean(0), costs, bias_scale=1.0, steps=60).weights[0]
         floor = (samples[2] @ weights).quantile(0.5)
         span = ((samples[0] @ weights).mean() - floor).clamp(min=1e-6)
-        self.weights, self.bias = (weights / span).view_as(groups[0].appearance[:1]), -floor / span
-        self.outline = groups[0].foreground.mean(0, keepdim=True) * F.pad(pool.new_ones(layout), (MARGIN,) * 4)
+        self.weights, self.bias = (weights / span).view_as(groups[0][:1]), -floor / span
 
-    def score(self, cells: Cells) -> Tensor:
-        """Slides over ``cells``; returns Tensor[N, h, w]."""
-        energy = F.conv2d(cells.foreground.square(), torch.ones_like(self.outline)) + self.outline.square().sum()
-        fill = 2 * F.conv2d(cells.foreground, self.outline) / energy.clamp(min=4)
+        foreground = foreground.mean(0, keepdim=True)
+        outline = foreground * F.pad(pool.new_ones(layout), (MARGIN,) * 4)
+        # Foreground that spills over a long side counts less: that is where neighbours stand.
+        sides = pool.new_zeros(4, *outline.shape[1:])
+        sides[0, :, 0, 1:-1] = sides[1, :, -1, 1:-1] = min(layout) / layout.columns**2
+        sides[2, :, 1:-1, 0] = sides[3, :, 1:-1, -1] = min(layout) / layout.rows**2
+        self.probes, self.outline_energy = torch.cat([outline, sides]), outline.square().sum()
+        self.usual_spill = F.conv2d(foreground, sides)
+
+    def score(self, cells: Cells, scale: Tensor | None = None) -> Tensor:
+        """Slides over ``cells``; returns Tensor[N, h, w].
+
+        Given the windows' ``scale``, it also marks down those that may be part of something larger: small ones,
+        and those whose foreground runs on across a side.
+        """
+        energy = F.conv2d(cells.foreground.square(), torch.ones_like(self.probes[:1])) + self.outline_energy
+        shared, spill = F.conv2d(cells.foreground, self.probes).split([1, 4], 1)
+        fill = 2 * shared / energy.clamp(min=4)
+        if scale is not None:
+            fill = fill - _SPILL * (spill - self.usual_spill).amax(1, keepdim=True).relu() - _SMALL * (1 - scale).relu()
         bonus = _FOREGROUND_BONUS * ((fill - _FILL[0]) / (_FILL[1] - _FILL[0])).clamp(0, 1)
         return (F.conv2d(cells.appearance, self.weights) + self.bias + bonus)[:, 0]
 
     def scan(self, image: Tensor, scales: Sequence[float], threshold: float) -> tuple[Tensor, Tensor]:
-        """The windows (Tensor[N, 4]) that score over ``threshold`` and are no part of a better one, and their scores."""
+        """Windows (Tensor[N, 4]) that score over ``threshold`` and overlap no better one much, and their scores."""
         levels = [self._scan_level(image, scale) for scale in scales]
         boxes, scores = (torch.cat(parts) for parts in zip(*levels, strict=True))
         order = scores.argsort(descending=True, stable=True)
@@ -68,10 +79,12 @@ class Detector:
 
     def _scan_level(self, image: Tensor, scale: float) -> tuple[Tensor, Tensor]:
         height, width = image.shape[1:]
-        rows = max(self.layout.rows, round(height / (scale * self.height) * self.layout.rows))
-        columns = max(self.layout.columns, round(width / (scale * self.width) * self.layout.columns))
+        rows = max(self.layout.rows, round(height / (scale * self.size[1]) * self.layout.rows))
+        columns = max(self.layout.columns, round(width / (scale * self.size[0]) * self.layout.columns))
         cells = describe(resize(image[None], (rows * CELL, columns * CELL)))
-        scores = self.score(Cells(*(F.pad(part, (MARGIN,) * 4, mode="replicate") for part in cells)))
+        scores = self.score(
+            Cells(*(F.pad(part, (MARGIN,) * 4, mode="replicate") for part in cells)), image.new_full((), scale)
+        )
         peaks = scores.where(scores == F.max_pool2d(scores, 3, 1, 1), -1).flatten()
         best, where = peaks.topk(min(_CANDIDATES, len(peaks)))
         x, y = pixel_grid(scores).flatten(1)[:, where]
@@ -84,27 +97,13 @@ class Detector:
         for step in ([0.35 / columns, 0] * 2, [0, 0.35 / rows] * 2, [-0.05, -0.05, 0.05, 0.05]):
             moves = boxes.new_tensor([[0], [-1], [1]]) * boxes.new_tensor(step)
             trials = boxes[:, None] + moves * sizes_of(boxes).repeat(1, 2)[:, None]
-            scores, best = self.score(describe(self._cut(image, trials.flatten(0, 1)))).view(-1, 3).max(1)
+            scales = sizes_of(trials)[..., 0].view(-1, 1, 1, 1) / self.size[0]
+            scores, best = self.score(describe(self._cut(image, trials.flatten(0, 1))), scales).view(-1, 3).max(1)
             boxes = take(trials, best[:, None])[:, 0]
         return boxes, scores
 
-    def _draw(self, image: Tensor, box: Tensor, shares: int, generator: torch.Generator) -> list[Tensor]:
-        """Patches of the object, of windows that fit it badly, and of the whole frame."""
-        positives = _jitter(box, _POSITIVES // shares, 0.05, 0.08, generator)
-        misfits = _jitter(box, 4 * _MISFITS // shares, 0.6, 0.8, generator)
-        misfits = misfits[(iou(misfits, box) > 0.45).argsort(stable=True)[: _MISFITS // shares]]
-        draws = torch.rand(_NEGATIVES // shares, 3, generator=generator, device=box.device)
-        negatives = boxes_at(draws[:, :2] * extent_of(image), sizes_of(box) * 2 ** (2 * draws[:, 2:] - 1))
-        return [self._cut(image, boxes) for boxes in (positives, misfits, negatives)]
-
     def _cut(self, image: Tensor, boxes: Tensor) -> Tensor:
         return self.layout.cut(image, centres_of(boxes), sizes_of(boxes), MARGIN)
-
-
-def _jitter(box: Tensor, count: int, shift: float, stretch: float, generator: torch.Generator) -> Tensor:
-    draws = 2 * torch.rand(count, 4, generator=generator, device=box.device) - 1
-    growth = stretch * (draws[:, 2:3] + draws[:, 3:] * box.new_tensor([0.3, -0.3]))
-    return boxes_at(centres_of(box) + shift * sizes_of(box) * draws[:, :2], sizes_of(box) * growth.exp())
 
 
 def _unsuppressed(clashes: Tensor) -> Tensor:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from torchtubes.discovery.default.detector import Detector
+from torchtubes.discovery.default.features import Layout
 from torchtubes.discovery.default.outline import enclose_foreground
 from torchtubes.discovery.default.scene import View
-from torchtubes.discovery.default.tracks import Tracks, step
+from torchtubes.discovery.default.tracking import step
+from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.ledger import Ledger, Trail, sightings
 from torchtubes.discovery.patches import extent_of
 from torchtubes.discovery.pruning import moves_with_marked
@@ -16,6 +18,7 @@ from torchtubes.discovery.settings import DiscoverySettings
 from torchtubes.ops.boxes import iom
 
 _SUPPORT = 0.7  # of the threshold: the score at which the detector still vouches for a track
+_NESTED = 0.7
 _MAX_DOUBTS = 3  # blocks
 _MAX_HIDDEN = 48  # frames
 _MIN_TRAVEL = 0.15  # of the marked object's size: less has no clear direction
@@ -38,23 +41,22 @@ class Roster:
         self,
         tracks: Tracks,
         trails: list[Trail],
-        detector: Detector,
+        layout: Layout,
         ledger: Ledger,
         scale: Tensor,
         settings: DiscoverySettings,
     ) -> None:
-        self.tracks, self.detector, self.ledger, self.scale, self.settings = tracks, detector, ledger, scale, settings
+        self.tracks, self.layout, self.ledger, self.scale, self.settings = tracks, layout, ledger, scale, settings
         self.members = [_Member(trail, len(trail.runs) if len(trail.runs) > 1 else 0) for trail in trails]
         self.marked = trails[0]
 
-    def advance(self, block: list[View]) -> None:
+    def advance(self, block: list[View], detector: Detector) -> None:
         """Follows the tracks through ``block``, and ends those that are gone or false."""
         rows, likeness = [], []
         for view in block if self.members else []:
-            image = view.image()
-            self.tracks = tracks = step(self.tracks, image, view.camera, self.detector)
-            boxes = enclose_foreground(image, tracks.boxes, self.detector.layout)
-            scores = (tracks.confidence.clamp(max=1) + tracks.likeness.clamp(max=1)) / 2
+            self.tracks = tracks = step(self.tracks, view.image(), view.camera, detector)
+            boxes = enclose_foreground(view, tracks.boxes, self.layout)
+            scores = tracks.confidence.clamp(max=1) * tracks.likeness.clamp(max=1)
             rows.append(sightings(boxes * self.scale, scores, tracks.hidden == 0))
             likeness.append(tracks.likeness * (tracks.hidden == 0))
         if not self.members:
@@ -65,8 +67,10 @@ class Roster:
         )
 
         vouched = (torch.stack(likeness) > _SUPPORT * self.settings.threshold).float().mean(0) >= 0.5
+        # Tracks are in order of age, and one that lies inside an older one is a second view of its object.
+        nested = (iom(tracks.boxes[:, None], tracks.boxes) * (tracks.hidden == 0)).tril(-1).amax(1) > _NESTED
         outside = ((tracks.centres <= 0) | (tracks.centres >= extent_of(block[0].frame))).any(1)
-        facts = torch.stack([vouched.long(), outside.long(), tracks.hidden.long()], 1).tolist()
+        facts = torch.stack([(vouched & ~nested).long(), outside.long(), tracks.hidden.long()], 1).tolist()
         staying = [row for row, member in enumerate(self.members) if self._stays(member, *facts[row])]
         self.tracks, self.members = tracks.select(staying), [self.members[row] for row in staying]
 
@@ -77,23 +81,28 @@ class Roster:
         elif not hidden or not member.vouched_runs:
             member.doubts += 1
         if outside:
-            reason = "left the frame"
+            notes = "ends where it leaves the frame", "begins where it enters the frame"
         elif hidden > _MAX_HIDDEN:
-            reason = "was hidden for too long"
+            notes = "ends where it is lost from sight", "begins where it comes into sight"
         elif member.doubts >= _MAX_DOUBTS:
-            reason = "no longer looked like the marked object"
+            notes = "ends where it stops looking like the marked object", "begins where it looks like the marked object"
+            trail.keep &= member.vouched_runs > _MAX_DOUBTS  # doubted for as long as it was believed
         else:
             return True
         if not member.pruned:
             if not outside or not member.vouched_runs:
                 del trail.runs[member.vouched_runs :]
-            trail.notes.append(f"{'ends' if self.ledger.direction > 0 else 'starts'} where it {reason}")
+            trail.notes.append(notes[self.ledger.direction < 0])
         return False
+
+    def follows_marked(self) -> bool:
+        """Whether the marked object has not gone. Until it has, its track is the first."""
+        return bool(self.members) and self.members[0].trail is self.marked
 
     def prune(self) -> None:
         """Compares directions, camera motion apart, as soon as the marked object has moved enough to have one."""
         tracks, members = self.tracks, self.members
-        if not members or members[0].trail is not self.marked:
+        if not self.follows_marked():
             return
         least = _MIN_TRAVEL * tracks.sizes[0].prod().sqrt()
         agrees, seen = moves_with_marked(tracks.travel, least / 3), tracks.hidden == 0
@@ -106,13 +115,13 @@ class Roster:
             member.comparable = visible
         self.tracks = replace(tracks, travel=torch.zeros_like(tracks.travel))
 
-    def admit(self, image: Tensor, boxes: Tensor, scores: Tensor) -> None:
+    def admit(self, view: View, boxes: Tensor, scores: Tensor) -> None:
         """Gives each detection that no track covers to a hidden track that it fits, or else to a new one."""
         covered = ((iom(boxes[:, None], self.tracks.boxes) > 0.4) & (self.tracks.hidden == 0)).any(1)
         boxes, scores = boxes[~covered], scores[~covered]
         if not len(boxes):
             return
-        found = Tracks.start(image, boxes, scores, self.detector.layout)
+        found = Tracks.start(view.image(), boxes, scores, self.layout)
         returns = _match_returns(self.tracks, found)
         if returns:
             self.tracks = self.tracks.revive(list(returns), found.select(list(returns.values())))
@@ -121,7 +130,7 @@ class Roster:
         new = [row for row in range(len(boxes)) if row not in returns.values()]
         new = new[: self.settings.max_objects - len(self.members)]
         self.tracks = self.tracks.join(found.select(new))
-        trails = self.ledger.open(enclose_foreground(image, boxes, self.detector.layout)[new] * self.scale, scores[new])
+        trails = self.ledger.open(enclose_foreground(view, boxes, self.layout)[new] * self.scale, scores[new])
         fresh_window = not bool(self.tracks.travel[:1].any())
         self.members += [_Member(trail, 0, comparable=fresh_window) for trail in trails]
 

@@ -9,13 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.discovery.patches import resize
+from torchtubes.discovery.patches import constant, resize
 from torchtubes.motion.camera import fit_homographies, flow_matches, project
 from torchtubes.motion.inverse_search import InverseSearchFlow
-from torchtubes.ops.images import gradients, length
+from torchtubes.ops.images import box_blur, gradients, length
 
 _CAMERA_PIXELS = 176 * 128
-_MIN_AGREEMENT = 0.25  # of the frame: less than that is a group of objects, not the camera
+_STRICTNESS = 3
+_MIN_AGREEMENT = 0.2  # of the frame: less than that is a group of objects, not the camera
+_STEADY_DRIFT = 0.003  # of the frame's width in a block
 _REACH = 8  # blocks before and after a frame from which its background is taken
 _FOREGROUND_CONTRAST = 0.07, 0.22  # from certainly background to certainly not
 
@@ -24,6 +26,7 @@ class View(NamedTuple):
     frame: Tensor  # uint8 [3, H, W]
     foreground: Tensor  # [1, H/2, W/2] in 0..1
     camera: Tensor  # [3, 3], from the previous frame to this one
+    steady: Tensor  # whether the background comes from enough frames of a camera that stood still
 
     def image(self) -> Tensor:
         """Red, green, blue and foreground in 0..1, as Tensor[4, H, W]."""
@@ -45,7 +48,8 @@ def views(blocks: Iterable[Tensor], size: tuple[int, int], generator: torch.Gene
 
     def emit() -> list[View]:
         emitted = _block_views([*past, *ahead], len(past))
-        past.append(ahead.popleft())
+        done = ahead.popleft()
+        past.append(done._replace(frames=done.frames.new_empty(0)))  # only its key is still needed
         return emitted
 
     previous = None
@@ -75,35 +79,52 @@ def _halve(frames: Tensor) -> Tensor:
 
 
 def _camera_motion(frames: Tensor, size: tuple[int, int], generator: torch.Generator) -> Tensor:
+    """The homography from each of the small ``frames`` to the next, in pixels of frames of ``size``."""
     flow, _ = InverseSearchFlow()(frames)
-    texture = length(torch.cat(gradients(_halve(frames[:-1]).mean(1, keepdim=True)), 1))
+    grey = frames.float().mean(1, keepdim=True) / 255
+    texture = length(torch.cat(gradients(F.avg_pool2d(grey[:-1], 2)), 1))
     sources, targets, texture = flow_matches(flow, texture, 2, max(1, min(flow.shape[2:]) // 16))
-    textured = texture > 0.004
-    cameras, _ = fit_homographies(sources, targets, textured.float(), generator)
-    moved = project(cameras, sources.mT).mT
-    agreement = (textured & ((moved - targets).norm(dim=2) < 0.5)).float().mean(1)
-    # Noise in a fixed camera's estimate would add up over many frames.
-    moving = (agreement > _MIN_AGREEMENT) & ((moved - sources).norm(dim=2).mean(1) > 0.05)
-    cameras = torch.where(moving[:, None, None], cameras, torch.eye(3, device=frames.device))
-    scale = cameras.new_tensor([size[1] / frames.shape[3], size[0] / frames.shape[2], 1])
+    # Magnified matches make the fit stricter, or objects that move a pixel a frame would count as background.
+    cameras, _ = fit_homographies(_STRICTNESS * sources, _STRICTNESS * targets, (texture > 0.004).float(), generator)
+    cameras = _rescale(cameras, 1 / _STRICTNESS, 1 / _STRICTNESS)
+    moved = _beats_standing_still(grey, cameras)
+    cameras = torch.where(moved[:, None, None], cameras, torch.eye(3, device=frames.device))
+    return _rescale(cameras, size[1] / frames.shape[3], size[0] / frames.shape[2])
+
+
+def _beats_standing_still(grey: Tensor, cameras: Tensor) -> Tensor:
+    """Whether ``cameras`` align much of each frame clearly better than a fixed camera does.
+
+    On a plain background the fit follows whatever moves, and a fixed camera's small errors would add up.
+    """
+    aligned, _ = _warp(grey[1:], _rescale(cameras, 2, 2))
+    moving, fixed = (F.avg_pool2d((later - grey[:-1]).abs(), 4) for later in (aligned, grey[1:]))
+    ayes, noes = ((a < 0.85 * b - 0.001).float().mean((1, 2, 3)) for a, b in ((moving, fixed), (fixed, moving)))
+    return (ayes > _MIN_AGREEMENT) & (ayes > noes)
+
+
+def _rescale(cameras: Tensor, x: float, y: float) -> Tensor:
+    scale = constant((x, y, 1), cameras.device)
     return cameras * scale[:, None] / scale
 
 
 def _block_views(blocks: list[_Block], now: int) -> list[View]:
     block = blocks[now]
-    background = _background(blocks, now)
+    background, spread = _background(blocks, now)
     to_key = _compose(block.poses[-1], torch.linalg.inv_ex(block.poses).inverse)
-    # Edges are never aligned exactly, so a pixel has to differ from the background by more than its slope.
-    slope = length(torch.cat(gradients(background), 1))
-    expected, known = _warp(torch.cat([background, slope], 1).expand(len(to_key), -1, -1, -1), to_key)
-    contrast = (_halve(block.frames) - expected[:, :3]).abs_().amax(1, keepdim=True) - 0.5 * expected[:, 3:]
+    # Edges are never aligned exactly, so a pixel has to differ from the background by more than its slope and spread.
+    tolerance = 0.5 * length(torch.cat(gradients(background), 1)) + 2 * box_blur(spread, 1)
+    expected, known = _warp(torch.cat([background, tolerance], 1).expand(len(to_key), -1, -1, -1), to_key)
+    contrast = (_halve(block.frames) - expected[:, :3]).abs_().amax(1, keepdim=True) - expected[:, 3:]
     low, high = _FOREGROUND_CONTRAST
     foreground = ((contrast - low) / (high - low)).clamp(0, 1) * known
-    return [View(*parts) for parts in zip(block.frames, foreground, block.cameras, strict=True)]
+    drift = torch.stack([other.poses[-1, :2, 2].norm() for other in blocks]).mean()
+    steady = (drift < _STEADY_DRIFT * block.frames.shape[3]) & (len(blocks) > _REACH // 2)
+    return [View(*parts, steady) for parts in zip(block.frames, foreground, block.cameras, strict=True)]
 
 
-def _background(blocks: list[_Block], now: int) -> Tensor:
-    """The median of nine frames around block ``now``, aligned to its last frame, as Tensor[1, 3, H/2, W/2]."""
+def _background(blocks: list[_Block], now: int) -> tuple[Tensor, Tensor]:
+    """The median of nine frames around block ``now``, aligned to its last frame, and their median deviation from it."""
     poses = [blocks[0].poses[-1]]
     for block in blocks[1:]:
         poses.append(_compose(block.poses[-1], poses[-1]))
@@ -111,7 +132,14 @@ def _background(blocks: list[_Block], now: int) -> Tensor:
     to_others = _compose(torch.stack([poses[row] for row in chosen]), torch.linalg.inv_ex(poses[now]).inverse)
     aligned, known = _warp(torch.stack([blocks[row].key for row in chosen]), to_others)
     samples = blocks[now].key.lerp(aligned, known)
-    for _ in range(2):  # the median of three medians of three
+    background = _median_of_nine(samples)
+    deviations = (samples - background).abs_().amax(1, keepdim=True)
+    return background, _median_of_nine(deviations) + (known.mean(0) < 0.55)  # too few saw it to tell
+
+
+def _median_of_nine(samples: Tensor) -> Tensor:
+    """The median of three medians of three: near the true one, and far cheaper."""
+    for _ in range(2):
         a, b, c = samples.chunk(3)
         samples = torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
     return samples

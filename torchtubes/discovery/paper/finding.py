@@ -8,12 +8,14 @@ from torchvision.ops import clip_boxes_to_image, nms
 
 from torchtubes.discovery.paper import windows
 from torchtubes.discovery.patches import sizes_of
+from torchtubes.ops.boxes import iom
 from torchtubes.ops.components import mask_components
 from torchtubes.ops.hog import strongest_gradients
 from torchtubes.ops.svm import LinearSVMs, train_svms
 
 SCALES = (0.5, 1.0, 2.0)
 POSITIVES, NEGATIVES = 50, 200
+STEPS_PER_CELL = 4  # gradients are compared pixel by pixel, so a window one cell off matches nothing
 MIN_EDGE_PIXELS = 10
 MARGIN = 10
 
@@ -27,28 +29,31 @@ def find_look_alikes(
     own = svm.score(windows.describe(grey, box[None])).sigmoid()[0] + 1  # the box matches its own gradients fully
 
     boxes, scores = [box[None]], [torch.full_like(own, torch.inf)]  # the marked box survives suppression
+    stride = windows.CELL // STEPS_PER_CELL
     for scale in SCALES:
         size = sizes_of(box) * scale
         width, height = size.tolist()
         if width > grey.shape[-1] or height > grey.shape[-2]:
             continue
-        grid = windows.slide(grey, (width, height), svm.weights)
+        grid = windows.slide(grey, (width, height), svm.weights, steps_per_cell=STEPS_PER_CELL)
         views = _magnitudes(windows.stretch(grey, (width, height)))[0]
-        views = views.unfold(0, windows.SIDE, windows.CELL).unfold(1, windows.SIDE, windows.CELL)
-        similarity = torch.cat([position_gradient_similarity(template, rows.flatten(2)) for rows in views.split(8)])
+        views = views.unfold(0, windows.SIDE, stride).unfold(1, windows.SIDE, stride)
+        similarity = torch.cat([position_gradient_similarity(template, rows.flatten(2)) for rows in views.split(1)])
         boxes.append(windows.grid_boxes(grid, size))
         scores.append(((grid.scores + svm.biases).sigmoid() + similarity).flatten())  # Eq. 3
 
     relative = torch.cat(scores) / own
     passed = relative > threshold
     found, relative = torch.cat(boxes)[passed], relative[passed]
-    kept = nms(found, relative, 0.3)[:limit]
+    kept = nms(found, relative, 0.3)[: 8 * limit]
+    # A half-size window inside a better one has an IoU of only 0.25 with it.
+    kept = kept[~(iom(found[kept, None], found[kept]) > 0.5).tril(-1).any(1)][:limit]
     return torch.cat([box[None], refit_to_edges(grey, found[kept[1:]])]), relative[kept].clamp(max=1)
 
 
 def train_window_svm(grey: Tensor, box: Tensor, generator: torch.Generator) -> LinearSVMs:
     positives = windows.shifted_windows(box, POSITIVES, generator)
-    negatives = windows.random_windows(grey, box, NEGATIVES, 0.5, generator)
+    negatives = windows.random_windows(grey, box, NEGATIVES, 0.5, generator, SCALES)
     costs = torch.cat([box.new_ones(1, POSITIVES), -box.new_ones(1, NEGATIVES)], 1)
     return train_svms(windows.describe(grey, torch.cat([positives, negatives])), costs, bias_scale=1.0)
 

@@ -16,6 +16,8 @@ from torchtubes.discovery.settings import DiscoverySettings
 
 
 class PaperMethod:
+    min_score = 0.0
+
     def __init__(self, box: Tensor, settings: DiscoverySettings, ledger: Ledger, generator: torch.Generator) -> None:
         self.boxes, self.settings, self.ledger, self.generator = box[None], settings, ledger, generator
         self.trails: list[Trail] = []

@@ -51,12 +51,19 @@ def grid_boxes(grid: ScoreGrid, size: Tensor) -> Tensor:
     return boxes_at(grid.point(torch.arange(grid.scores.numel(), device=size.device)), size)
 
 
-def random_windows(grey: Tensor, box: Tensor, count: int, max_iou: float, generator: torch.Generator) -> Tensor:
-    """``count`` windows of ``box``'s size that overlap it by at most ``max_iou``; a quarter are drawn beside it."""
+def random_windows(
+    grey: Tensor,
+    box: Tensor,
+    count: int,
+    max_iou: float,
+    generator: torch.Generator,
+    scales: tuple[float, ...] = (1.0,),
+) -> Tensor:
+    """``count`` windows, ``scales`` times the size of ``box``, that overlap it little. A quarter lie near it."""
     draws = torch.rand(16 * count, 2, generator=generator, device=box.device)
     size, near = sizes_of(box), torch.arange(len(draws), device=box.device)[:, None] % 4 == 0
     centres = torch.where(near, box[:2] + size * (3 * draws - 1), draws * extent_of(grey))
-    windows = boxes_at(centres, size)
+    windows = boxes_at(centres, size * box.new_tensor(scales).repeat(len(draws))[: len(draws), None])
     overlaps = box_iou(windows, box[None])[:, 0] > max_iou
     return windows[overlaps.argsort(stable=True)[:count]]
 

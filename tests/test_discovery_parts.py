@@ -1,0 +1,118 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from look_alike_scenes import squares
+from scipy.sparse.csgraph import minimum_spanning_tree as scipy_tree
+
+from torchtubes.discovery.default.appearance import REACH, fit_filters, respond
+from torchtubes.discovery.default.locating import assign
+from torchtubes.discovery.paper import windows
+from torchtubes.discovery.paper.finding import position_gradient_similarity, refit_to_edges
+from torchtubes.discovery.paper.spot import Spot
+from torchtubes.discovery.pruning import moves_with_marked
+from torchtubes.ops.hog import hog_blocks, hog_cells
+from torchtubes.ops.trees import ScoreGrid, best_configuration, minimum_spanning_tree
+
+
+@given(st.integers(1, 9), st.integers(0, 1000))
+def test_the_tree_is_scipys(count, seed):
+    points = torch.rand(count, 2, generator=torch.Generator().manual_seed(seed))
+    edges = minimum_spanning_tree(points)
+    expected = zip(*scipy_tree(torch.cdist(points, points).numpy()).nonzero(), strict=True)
+    assert {frozenset(edge) for edge in edges} == {frozenset(edge) for edge in expected}
+    assert all(parent in [0, *(child for _, child in edges[:row])] for row, (parent, _) in enumerate(edges))
+
+
+@pytest.mark.parametrize("stiffness", [0, 0.05, 2])
+@pytest.mark.parametrize("edges", [[], [(0, 2), (2, 1)], [(0, 1), (1, 2), (1, 3)], [(0, 3), (0, 1), (3, 2)]])
+def test_tree_inference_equals_brute_force(device, edges, stiffness):
+    shapes = [(2, 3), (3, 2), (2, 2), (3, 3)][: len(edges) + 1]
+    grids = [ScoreGrid(torch.randn(h, w), 5 * torch.rand(w), 5 * torch.rand(h)) for h, w in shapes]
+    offsets = torch.randn(len(edges), 2)
+    options = [
+        [(grid.scores[y, x], torch.stack([grid.xs[x], grid.ys[y]])) for y in range(h) for x in range(w)]
+        for grid, (h, w) in zip(grids, shapes, strict=True)
+    ]
+
+    def total(choice):
+        stretches = [choice[j][1] - choice[i][1] - offset for (i, j), offset in zip(edges, offsets, strict=True)]
+        return sum(score for score, _ in choice) - stiffness * sum(stretch @ stretch for stretch in stretches)
+
+    expected = torch.stack([point for _, point in max(itertools.product(*options), key=total)])
+    moved = [ScoreGrid(*(part.to(device) for part in grid)) for grid in grids]
+    assert torch.equal(best_configuration(moved, edges, offsets.to(device), stiffness).cpu(), expected)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 4])
+def test_sliding_equals_scoring_each_window(device, steps):
+    grey, weights = torch.rand(1, 53, 59, device=device), torch.randn(576, device=device)
+    grid = windows.slide(grey, (40, 40), weights, steps_per_cell=steps)
+    assert grid.scores.shape == (13 * steps // 8 + 1, 19 * steps // 8 + 1)
+    pixels = hog_cells(grey[None], 1)
+    for (row, y), (column, x) in itertools.product(enumerate(grid.ys.tolist()), enumerate(grid.xs.tolist())):
+        cells = torch.nn.functional.avg_pool2d(pixels[..., int(y) - 20 : int(y) + 20, int(x) - 20 : int(x) + 20], 8)
+        torch.testing.assert_close(grid.scores[row, column], hog_blocks(cells).flatten() @ weights, atol=0.01, rtol=0)
+
+
+def test_position_gradient_similarity_is_the_shared_share():
+    template = torch.tensor([2.0, 2, 0, 0])
+    candidates = torch.tensor([[5.0, 5, 0, 0], [0, 0, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0]])
+    assert position_gradient_similarity(template, candidates).tolist() == [1, 0, 0.5, 0]
+
+
+def test_boxes_are_refitted_to_their_edges_plus_a_margin(device):
+    grey = torch.zeros(1, 100, 160, device=device)
+    grey[:, 40:60, 30:70] = 0.1
+    boxes = torch.tensor([[5.0, 5, 95, 95], [110, 10, 150, 50]], device=device)
+    expected = torch.tensor([[20.0, 30, 80, 70], [110, 10, 150, 50]], device=device)
+    torch.testing.assert_close(refit_to_edges(grey, boxes), expected, atol=1, rtol=0)
+
+
+def test_spot_learns_from_a_visible_object_and_not_from_a_hidden_one():
+    frames, boxes = squares([(40, 40, 0, 0)], 1)
+    grey = frames[0].float().mean(0, keepdim=True) / 255
+    spot = Spot(grey, boxes[:, 0], 0.001, False, torch.Generator().manual_seed(0))
+    spot.weights = before = 0.5 * spot.weights
+    spot.biases = spot.biases * 0
+    spot.step(grey)
+    assert not torch.equal(spot.weights, before)
+    spot.biases, before = spot.biases - 1, spot.weights
+    assert spot.step(torch.zeros_like(grey)) < 0.4
+    assert torch.equal(spot.weights, before)
+
+
+@pytest.mark.parametrize("learn", [False, True])
+def test_springs_are_reset_to_the_last_frame_or_learned_slowly(learn):
+    frames, boxes = squares([(40, 40, 0, 0), (100, 40, 10, 0)], 2)
+    first, second = frames.float().mean(1, keepdim=True) / 255
+    spot = Spot(first, boxes[:, 0], 0.001, learn, torch.Generator().manual_seed(0))
+    spot.step(second)
+    assert 60 < spot.offsets[0, 0] < 61 if learn else spot.offsets[0, 0] == pytest.approx(70, abs=2.5)
+
+
+def test_the_pruning_rule():
+    others = [[5.0, 1], [1, 5], [-5, 0], [0.5, 0]]
+    assert moves_with_marked(torch.tensor([[3.0, 0], *others])).tolist() == [True, True, False, False, False]
+    assert moves_with_marked(torch.tensor([[0.5, 0], *others])).all()
+
+
+def test_a_filter_responds_as_a_loop_does_and_peaks_on_its_object(device):
+    templates = torch.rand(2, 5, 2 * REACH + 6, 2 * REACH + 4, device=device)
+    filters = fit_filters(templates, torch.ones(2, 1, 6, 4, device=device))
+    moved = templates.roll((2, -3), (2, 3))
+    responses = respond(filters, moved)
+    for y, x in itertools.product(range(2 * REACH + 1), repeat=2):
+        expected = (filters * moved[..., y : y + 6, x : x + 4]).sum((1, 2, 3))
+        torch.testing.assert_close(responses[:, y, x], expected, atol=1e-4, rtol=0)
+    assert responses.flatten(1).argmax(1).tolist() == [(REACH + 2) * (2 * REACH + 1) + REACH - 3] * 2
+
+
+def test_two_tracks_never_take_one_object(device):
+    here, there = [0.0, 0, 10, 10], [50.0, 0, 60, 10]
+    boxes = torch.tensor([[here, there]] * 3, device=device)
+    choice, won = assign(boxes, torch.tensor([[0.8, 0.6], [0.9, 0.1], [0.7, 0.5]], device=device))
+    assert choice[:, 0].tolist() == [1, 0, 1]
+    assert won.tolist() == [True, True, False]
