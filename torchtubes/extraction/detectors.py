@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.profiler import record_function
 
 from torchtubes.extraction.window import Stages
 from torchtubes.ops.boxes import area, clip, iou
 from torchtubes.ops.hot import map_chunks
 from torchtubes.ops.linking import masked_mean
+from torchtubes.ops.stages import stage
 from torchtubes.ops.svm import train_detectors
 
 _NEGATIVE_PROPOSALS = 6  # in each frame
@@ -29,13 +29,13 @@ def likeness(frames: Tensor, boxes: Tensor, known: Tensor, proposals: Tensor, st
     stride = proposals.shape[1] // _NEGATIVE_PROPOSALS
     pool = torch.cat([boxes.transpose(0, 1), vacated.transpose(0, 1), proposals[:, stride - 1 :: stride]], 1)
     pool = clip(pool, *frames.shape[-2:])
-    with record_function("stage:features"):
+    with stage("features"):
         features = _describe(frames, pool, stages)
         # Centred and scaled by their own spread, so that no constant depends on the network.
         features -= features.mean((0, 1))
         features /= features.square().sum(2).mean().sqrt().clamp(min=1e-6)
 
-    with record_function("stage:svm"):
+    with stage("svm"):
         positive = known[..., None] & torch.eye(count, pool.shape[1], dtype=torch.bool, device=pool.device)[:, None]
         negative = known[..., None] & (iou(boxes[:, :, None], pool) < 0.3) & (area(pool) > 0)
         positive, negative = positive.flatten(1), negative.flatten(1)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.profiler import record_function
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes.io.video import Chunk, Video
+from torchtubes.ops.stages import stage
 
 _WORKING_PIXELS = 448 * 256
 _MIN_SIDE = 128  # RAFT's limit
@@ -51,7 +51,7 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[tuple[in
             while (chunk := reader.next()) is not None:
                 reading.indices += chunk.indices
                 reading.timestamps += chunk.timestamps or []
-                with record_function("stage:resize"):
+                with stage("resize"):
                     frames = resize(chunk.frames.to(device, non_blocking=device.type == "cuda"), size).contiguous()
                 yield number, frames
             reader.close()
@@ -76,7 +76,7 @@ class _ReadAhead:
 
     def next(self) -> Chunk | None:
         self.pending.append(self.thread.submit(self._read))
-        with record_function("stage:decode"):
+        with stage("decode"):
             return self.pending.popleft().result()
 
     def close(self) -> None:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.profiler import record_function
 
 from torchtubes.extraction.window import Window
 from torchtubes.motion.cuts import is_cut
 from torchtubes.ops.hot import pad_for_compiler
+from torchtubes.ops.stages import stage
 
 Flow = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -49,9 +49,9 @@ def _run_chunk(waiting: list[tuple[int, Tensor]], flow: Flow, chunk: int) -> Ite
     if len(waiting) < 2:
         return
     frames = pad_for_compiler(torch.stack([frame for _, frame in waiting]), chunk + 1)
-    with record_function("stage:flow"):
+    with stage("flow"):
         forward, backward = flow(frames)
-    with record_function("stage:cuts"):
+    with stage("cuts"):
         cuts = is_cut(frames, forward, backward).tolist()
     for (before, _), (video, frame), cut, *flows in zip(waiting, waiting[1:], cuts, forward, backward, strict=False):
         yield Step(video, frame, None if cut or video != before else (flows[0], flows[1]))
