@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from torchtubes.cli.bench import bench
 from torchtubes.cli.demo import demo
 from torchtubes.cli.discover import discover
 from torchtubes.cli.evaluate import evaluate
@@ -25,6 +26,7 @@ app.command()(evaluate)
 app.command()(render)
 app.command()(report)
 app.command()(export)
+app.command()(bench)
 app.command()(fetch_weights)
 
 

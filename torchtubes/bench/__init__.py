@@ -1,0 +1,1 @@
+"""Measuring the extractor: time, memory, operations and accuracy."""

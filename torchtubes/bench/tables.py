@@ -1,0 +1,113 @@
+"""A report as Markdown, which reads well in a terminal too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchtubes.bench.files import FileRate
+from torchtubes.bench.rows import Row
+from torchtubes.bench.run import Report, Work
+from torchtubes.bench.timing import TOTAL
+
+_UNTRAINED = (
+    "UNTRAINED NETWORKS: no weights were found, so the networks are randomly initialised and no accuracy is shown.\n"
+    "The later stages work on weight-free flow. For accuracy, run `torchtubes fetch-weights` or give --weights."
+)
+
+
+def format_report(report: Report) -> str:
+    machine, clip = report.machine, report.clip
+    parts = [
+        f"torchtubes {machine['torchtubes']}, torch {machine['torch']}, {machine['device']}, "
+        f"threads: {machine['threads']}\n"
+        f"Preset {report.settings['preset']}; {clip['name']}: {clip['frames']} frames of "
+        f"{clip['width']}×{clip['height']}; median (least–most) of {report.repeats} runs"
+    ]
+    if report.untrained_networks:
+        parts.append(_UNTRAINED)
+    if report.rows:
+        parts += [_rows_table(report.rows), _stages_table(report.rows)]
+    if report.work:
+        parts += _work_tables(report.work)
+    if report.files:
+        parts.append(_file_rate(report.files))
+    return "\n\n".join(parts)
+
+
+def markdown_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(3, *map(len, column)) for column in zip(header, *lines, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return "\n".join(
+        f"| {' | '.join([cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])])} |"
+        for cells in (header, rule, *lines)
+    )
+
+
+def _number(value: float | None, decimals: int = 2) -> str:
+    return "–" if value is None else f"{value:.{decimals}f}"
+
+
+def _rows_table(rows: Sequence[Row]) -> str:
+    header = ["row", "frames/s", "warm-up or compile s", "peak GB", *(rows[0].accuracy or {})]
+    lines = [
+        [
+            f"{number}: {row.variant}",
+            str(row.frames_per_second),
+            _number(row.warm_up_seconds, 1),
+            _number(row.peak_gb),
+            *(_number(value, 3) for value in (row.accuracy or {}).values()),
+        ]
+        for number, row in enumerate(rows, 1)
+    ]
+    return markdown_table(header, lines)
+
+
+def _stages_table(rows: Sequence[Row]) -> str:
+    """Each row's medians; then the stages of the last row, if it is compiled, against its eager twin's."""
+    stages = max(rows, key=lambda row: len(row.milliseconds)).milliseconds
+    medians = [{name: spread.median for name, spread in row.milliseconds.items()} for row in rows]
+    header = ["ms a frame", *map(str, range(1, len(rows) + 1))]
+    lines = [
+        [name, str(rows[0].milliseconds.get(name, "–")), *(_number(column.get(name)) for column in medians[1:])]
+        for name in stages
+    ]
+    variants = [row.variant for row in rows]
+    if not variants[-1].compile or (twin := replace(variants[-1], compile=None)) not in variants:
+        return markdown_table(header, lines)
+    eager, compiled = medians[variants.index(twin)], medians[-1]
+    for name, line in zip(stages, lines, strict=True):
+        line.append(f"{eager[name] / compiled[name]:.2f}×" if name in eager and compiled.get(name) else "–")
+    saved = (eager[TOTAL] - compiled[TOTAL]) / 1000
+    verdict = f"pays after {rows[-1].warm_up_seconds / saved:,.0f} frames" if saved > 0 else "does not pay"
+    return f"{markdown_table([*header, 'eager / compiled'], lines)}\n\nCompiling {verdict}."
+
+
+def _work_tables(work: Work) -> list[str]:
+    header = ["a frame", "launches", "views", "operations", "syncs", "uploads", "GFLOP", "MB", "FLOP ms", "byte ms"]
+    lines = [
+        [
+            stage,
+            *(_number(counts[name], 1) for name in ("launches", "views", "operations")),
+            *map(_number, (counts["syncs"], counts["uploads"], counts["flops"] / 1e9)),
+            _number(counts["bytes"] / 1e6, 1),
+            *map(_number, (counts["arithmetic_ms"], counts["memory_ms"])),
+        ]
+        for stage, counts in work.per_frame.items()
+    ]
+    rates, total = work.rates, work.per_frame[TOTAL]
+    reduced = f" ({rates.reduced_flops / 1e9:,.0f} in float16)" if rates.reduced_flops else ""
+    summary = (
+        f"Counted on {work.frames} frames, eager, {work.variant}.\n"
+        f"Floor a frame: {total['arithmetic_ms']:.2f} ms of arithmetic at the measured {rates.flops / 1e9:,.0f} GFLOP/s"
+        f"{reduced}; {total['memory_ms']:.2f} ms of traffic at {rates.bytes / 1e9:,.1f} GB/s, unfused and uncached."
+    )
+    if work.cuda_syncs_per_frame is not None:
+        summary += f"\nPyTorch's sync debug mode reports {work.cuda_syncs_per_frame:.2f} synchronisations a frame."
+    return [markdown_table(header, lines), summary]
+
+
+def _file_rate(rate: FileRate) -> str:
+    return (
+        f"{rate.files} files of {rate.frames_each} frames at 1080p to results, eager, workers: {rate.workers}. "
+        f"{_number(rate.steady_frames_per_second, 1)} frames/s once running; "
+        f"{rate.frames_per_second:.1f} frames/s over all {rate.seconds:.0f} s, with the workers' start."
+    )
