@@ -19,9 +19,9 @@ MIN_AGREEMENT = 0.9
 PASSED, OUT_OF_TIME = "passed", "ran out of time"
 
 
-def compare(device: str, presets: list[str], length: int) -> bool:
+def compare(device: str, presets: list[str]) -> bool:
     """Whether the device keeps the same tubes as the CPU, each with its usual precision and chunk size."""
-    frames, alike = make_scene(length=length).frames, []
+    frames, alike = make_scene(length=36).frames, []
     for preset in presets:
         if lacks_weights(preset, None):
             print(f"{preset}: not compared, since there are no weights. Set TORCHTUBES_WEIGHTS.")
@@ -79,7 +79,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.compare_only:
         presets = list(dict.fromkeys(["offline", options.preset]))
-        sys.exit(not compare(options.device, presets, min(options.frames, 48)))
+        sys.exit(not compare(options.device, presets))
 
     deadline, outcomes = time.monotonic() + options.seconds, []
     for name, share, arguments in steps(options):
