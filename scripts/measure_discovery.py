@@ -3,7 +3,8 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
@@ -49,7 +50,7 @@ def crowd(data: Path) -> None:
 def marks(data: Path) -> None:
     """How much the result depends on whom one marks."""
     truth = read_truth(data / "crowd" / "pets-a.txt")
-    for row in truth.visible[:, 0].nonzero()[:, 0].tolist():
+    for row in truth.visible[:, 0].nonzero()[:, 0].tolist()[::2]:
         scores = score_tubes(
             torchtubes.discover(data / "crowd" / "pets-a.mp4", truth.boxes[row, 0], prune=False), truth
         )
@@ -72,19 +73,15 @@ def springs(_: Path) -> None:
 
 def speed(data: Path) -> None:
     frames = next(open_video(data / "crowd" / "pets-a.mp4").chunks(48)).frames
-    start = time.perf_counter()
-    tubes = torchtubes.discover(frames, WALKER, preset="offline", prune=False, max_objects=5)
-    ours = len(frames) / (time.perf_counter() - start)
-    boxes = tubes.boxes[tubes.visible[:, 0], 0]
     images = _images(frames)
-    start = time.perf_counter()
-    for box in boxes:
-        _csrt(images, box)
-    theirs = len(frames) / (time.perf_counter() - start)
-    print(
-        f"{len(boxes)} objects, {torch.get_num_threads()} threads: offline {ours:.1f} frames/s with discovery, "
-        f"CSRT {theirs:.1f} frames/s"
-    )
+    with _timed("offline, five objects", len(frames)):
+        tubes = torchtubes.discover(frames, WALKER, preset="offline", prune=False, max_objects=5)
+    with _timed("offline, every look-alike", len(frames)):
+        torchtubes.discover(frames, WALKER, preset="offline", prune=False)
+    boxes = tubes.boxes[tubes.visible[:, 0], 0]
+    with _timed(f"{len(boxes)} CSRT trackers", len(frames)):
+        for box in boxes:
+            _csrt(images, box)
 
 
 def single(data: Path) -> None:
@@ -93,7 +90,7 @@ def single(data: Path) -> None:
     for path in sorted((data / "tubes").glob("*.mp4")):
         truth, frames = read_truth(path.with_suffix(".txt")), next(open_video(path).chunks(100)).frames
         box = truth.boxes[0, 0]
-        tracks = torchtubes.discover(frames, box).boxes[0], _csrt(_images(frames), box)
+        tracks = torchtubes.discover(frames, box, max_objects=1).boxes[0], _csrt(_images(frames), box)
         rows.append([float(iou(track[truth.frames], truth.boxes[0]).mean()) for track in tracks])
         print(f"{path.stem}: mean IoU {rows[-1][0]:.2f}, CSRT {rows[-1][1]:.2f}")
     print("all clips: mean IoU {:.3f}, CSRT {:.3f}".format(*map(fmean, zip(*rows, strict=True))))
@@ -103,6 +100,16 @@ def auto(data: Path) -> None:
     tubes = torchtubes.discover(data / "crowd" / "pets-a.mp4", "auto", preset="offline", prune=False)
     scores = score_tubes(tubes, read_truth(data / "crowd" / "pets-a.txt"))
     print(f"pets-a, offline, --box auto: precision {scores.precision:.3f}, recall {scores.recall:.3f}")
+
+
+@contextmanager
+def _timed(name: str, frames: int) -> Iterator[None]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    print(
+        f"{name}, {torch.get_num_threads()} threads: {frames / wall:.1f} frames/s, {1000 * cpu / frames:.0f} CPU ms a frame"
+    )
 
 
 def _images(frames: Tensor) -> list[cv2.typing.MatLike]:

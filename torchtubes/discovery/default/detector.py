@@ -17,8 +17,7 @@ SCALES = tuple(2 ** (step / 3) for step in range(-3, 4))
 _COST = 0.5  # the negatives may include look-alikes, and a low cost keeps those few from bending the boundary
 _FOREGROUND_BONUS = 0.5
 _FILL = 0.55, 0.9  # the Dice overlaps with the outline that earn none and all of the bonus
-_SPILL = 0.4
-_SMALL = 0.3
+_SPILL, _SMALL = 0.4, 0.3  # how much of that overlap a window that may be a part loses
 _CANDIDATES = 48
 
 
@@ -36,7 +35,7 @@ class Detector:
         weights = train_svms(pool - pool.mean(0), costs, bias_scale=1.0, steps=60).weights[0]
         floor = (samples[2] @ weights).quantile(0.5)
         span = ((samples[0] @ weights).mean() - floor).clamp(min=1e-6)
-        self.weights, self.bias = (weights / span).view_as(groups[0][:1]), -floor / span
+        self.template, self.bias = (weights / span).view_as(groups[0][0]), -floor / span
 
         foreground = foreground.mean(0, keepdim=True)
         outline = foreground * F.pad(pool.new_ones(layout), (MARGIN,) * 4)
@@ -44,8 +43,13 @@ class Detector:
         sides = pool.new_zeros(4, *outline.shape[1:])
         sides[0, :, 0, 1:-1] = sides[1, :, -1, 1:-1] = min(layout) / layout.columns**2
         sides[2, :, 1:-1, 0] = sides[3, :, 1:-1, -1] = min(layout) / layout.rows**2
-        self.probes, self.outline_energy = torch.cat([outline, sides]), outline.square().sum()
-        self.usual_spill = F.conv2d(foreground, sides)
+        self.outline_energy, self.usual_spill = outline.square().sum(), F.conv2d(foreground, sides)
+
+        # One convolution over appearance, foreground and its square is faster than one for each.
+        self.kernels = pool.new_zeros(7, groups[0].shape[1] + 2, *outline.shape[2:])
+        self.kernels[0, :-2] = self.template
+        self.kernels[1, -1] = 1
+        self.kernels[2:, -2:-1] = torch.cat([outline, sides])
 
     def score(self, cells: Cells, scale: Tensor | None = None) -> Tensor:
         """Slides over ``cells``; returns Tensor[N, h, w].
@@ -53,17 +57,18 @@ class Detector:
         Given the windows' ``scale``, it also marks down those that may be part of something larger: small ones,
         and those whose foreground runs on across a side.
         """
-        energy = F.conv2d(cells.foreground.square(), torch.ones_like(self.probes[:1])) + self.outline_energy
-        shared, spill = F.conv2d(cells.foreground, self.probes).split([1, 4], 1)
-        fill = 2 * shared / energy.clamp(min=4)
+        channels = torch.cat([cells.appearance, cells.foreground, cells.foreground.square()], 1)
+        likeness, energy, shared, spill = F.conv2d(channels, self.kernels).split([1, 1, 1, 4], 1)
+        fill = 2 * shared / (energy + self.outline_energy).clamp(min=4)
         if scale is not None:
             fill = fill - _SPILL * (spill - self.usual_spill).amax(1, keepdim=True).relu() - _SMALL * (1 - scale).relu()
         bonus = _FOREGROUND_BONUS * ((fill - _FILL[0]) / (_FILL[1] - _FILL[0])).clamp(0, 1)
-        return (F.conv2d(cells.appearance, self.weights) + self.bias + bonus)[:, 0]
+        return (likeness + self.bias + bonus)[:, 0]
 
     def scan(self, image: Tensor, scales: Sequence[float], threshold: float) -> tuple[Tensor, Tensor]:
         """Windows (Tensor[N, 4]) that score over ``threshold`` and overlap no better one much, and their scores."""
-        levels = [self._scan_level(image, scale) for scale in scales]
+        pixels = (255 * image[None]).round_().to(torch.uint8, memory_format=torch.channels_last)  # resizes fastest
+        levels = [self._scan_level(pixels, scale) for scale in scales]
         boxes, scores = (torch.cat(parts) for parts in zip(*levels, strict=True))
         order = scores.argsort(descending=True, stable=True)
         order = order[scores[order] > 0.7 * threshold]
@@ -77,13 +82,13 @@ class Detector:
         kept = _unsuppressed(iom(boxes[:, None], boxes) > 0.5) & (scores > threshold)
         return boxes[kept], scores[kept]
 
-    def _scan_level(self, image: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        height, width = image.shape[1:]
+    def _scan_level(self, pixels: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        height, width = pixels.shape[2:]
         rows = max(self.layout.rows, round(height / (scale * self.size[1]) * self.layout.rows))
         columns = max(self.layout.columns, round(width / (scale * self.size[0]) * self.layout.columns))
-        cells = describe(resize(image[None], (rows * CELL, columns * CELL)))
+        cells = describe(resize(pixels, (rows * CELL, columns * CELL)).contiguous() / 255)
         scores = self.score(
-            Cells(*(F.pad(part, (MARGIN,) * 4, mode="replicate") for part in cells)), image.new_full((), scale)
+            Cells(*(F.pad(part, (MARGIN,) * 4, mode="replicate") for part in cells)), self.bias.new_full((), scale)
         )
         peaks = scores.where(scores == F.max_pool2d(scores, 3, 1, 1), -1).flatten()
         best, where = peaks.topk(min(_CANDIDATES, len(peaks)))

@@ -26,7 +26,7 @@ def draw_example(image: Tensor, box: Tensor, layout: Layout, generator: torch.Ge
     own = cut(_jitter(box, _POSITIVES * repeats, 0.05, 0.08, generator))
     positives = describe(torch.cat([own, own.flip(-1)]))
     misfits = _jitter(box, 4 * _MISFITS * repeats, 0.6, 0.8, generator)
-    misfits = misfits[(iou(misfits, box) > 0.45).argsort(stable=True)[: _MISFITS * repeats]]
+    misfits = misfits[(iou(misfits, box) > 0.45).int().argsort(stable=True)[: _MISFITS * repeats]]
     draws = torch.rand(_NEGATIVES * repeats, 3, generator=generator, device=box.device)
     negatives = boxes_at(draws[:, :2] * extent_of(image), sizes_of(box) * 2 ** (2 * draws[:, 2:] - 1))
     others = (describe(cut(boxes)).appearance for boxes in (misfits, negatives))

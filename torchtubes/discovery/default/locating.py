@@ -19,6 +19,7 @@ _SAME_PLACE = 0.5  # the IoU at which two boxes hold one object
 _GROWN_UP = 50  # frames
 _SIZE_STEP = 0.08
 _SIZE_TRIALS = ((0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1))
+_SIZE_KIND, _SIZE_COLOUR = 0.4, 2.0  # against 1 for the filter
 _SIZE_GAIN, _ASPECT_GAIN = 0.7, 0.05
 _WORTH_COVERING = 0.4  # the colour likelihood above which a cell pulls the box outwards
 
@@ -75,12 +76,15 @@ def measure_size(tracks: Tracks, centres: Tensor, image: Tensor, detector: Detec
     patches = detector.layout.cut(image, each_trial(centres), sizes, MARGIN)
     cells = describe(patches)
     colours = colour_likelihood(each_trial(tracks.histograms), patches)[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
-    cues = (cells.appearance * each_trial(tracks.filters)).sum((1, 2, 3)), detector.score(cells), colours.mean((2, 3))
-    match, likeness, cover = (cue.view(-1, len(trials)) for cue in cues)
-    scores = match + 0.5 * likeness + 2 * (cover - _WORTH_COVERING) * trials.sum(1).exp()
+    # Foreground has no say here: its blur and ghosts would inflate the box.
+    templates = each_trial(tracks.filters) + _SIZE_KIND * detector.template
+    match = (cells.appearance * templates).sum((1, 2, 3)).view(-1, len(trials))
+    cover = (colours.mean((2, 3)).view_as(match) - _WORTH_COVERING) * trials.sum(1).exp()
+    scores = match + _SIZE_COLOUR * cover
     same, smaller, larger, taller, wider = scores.split(1, 1)
     growth = _SIZE_GAIN * _vertex(smaller, same, larger) * trials[2]
-    return growth + _ASPECT_GAIN * _vertex(taller, same, wider) * trials[4], likeness.amax(1)
+    growth = growth + _ASPECT_GAIN * _vertex(taller, same, wider) * trials[4]
+    return growth, detector.score(cells).view_as(match).amax(1)
 
 
 def _contrast(likelihood: Tensor, layout: Layout) -> Tensor:

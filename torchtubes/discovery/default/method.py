@@ -55,8 +55,8 @@ class DefaultMethod:
             if self.settings.prune:
                 roster.prune()
             view, image = block[-1], block[-1].image()
-            # The smallest scale would be a third of the work of each scan.
-            roster.admit(view, *detector.scan(image, SCALES[1:], self.settings.threshold))
+            if roster.has_room():  # the smallest scale would be a third of the work of each scan
+                roster.admit(view, *detector.scan(image, SCALES[1:], self.settings.threshold))
 
             if number > _STUDIED_BLOCKS and roster.follows_marked():
                 if _is_clear(roster.tracks):

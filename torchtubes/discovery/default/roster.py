@@ -18,7 +18,7 @@ from torchtubes.discovery.settings import DiscoverySettings
 from torchtubes.ops.boxes import iom
 
 _SUPPORT = 0.7  # of the threshold: the score at which the detector still vouches for a track
-_NESTED = 0.7
+_NESTED = 0.7  # intersection over the smaller area
 _MAX_DOUBTS = 3  # blocks
 _MAX_HIDDEN = 48  # frames
 _MIN_TRAVEL = 0.15  # of the marked object's size: less has no clear direction
@@ -52,19 +52,18 @@ class Roster:
 
     def advance(self, block: list[View], detector: Detector) -> None:
         """Follows the tracks through ``block``, and ends those that are gone or false."""
+        if not self.members:
+            self.ledger.extend([], self.scale.new_zeros(0, len(block), 6))
+            return
         rows, likeness = [], []
-        for view in block if self.members else []:
+        for view in block:
             self.tracks = tracks = step(self.tracks, view.image(), view.camera, detector)
             boxes = enclose_foreground(view, tracks.boxes, self.layout)
             scores = tracks.confidence.clamp(max=1) * tracks.likeness.clamp(max=1)
             rows.append(sightings(boxes * self.scale, scores, tracks.hidden == 0))
             likeness.append(tracks.likeness * (tracks.hidden == 0))
-        if not self.members:
-            self.ledger.extend([], self.scale.new_zeros(0, len(block), 6))
-            return
-        self.ledger.extend(
-            [Trail() if member.pruned else member.trail for member in self.members], torch.stack(rows, 1)
-        )
+        trails = [Trail() if member.pruned else member.trail for member in self.members]
+        self.ledger.extend(trails, torch.stack(rows, 1))
 
         vouched = (torch.stack(likeness) > _SUPPORT * self.settings.threshold).float().mean(0) >= 0.5
         # Tracks are in order of age, and one that lies inside an older one is a second view of its object.
@@ -82,7 +81,7 @@ class Roster:
             member.doubts += 1
         if outside:
             notes = "ends where it leaves the frame", "begins where it enters the frame"
-        elif hidden > _MAX_HIDDEN:
+        elif hidden > _MAX_HIDDEN * (2 if trail is self.marked else 1):
             notes = "ends where it is lost from sight", "begins where it comes into sight"
         elif member.doubts >= _MAX_DOUBTS:
             notes = "ends where it stops looking like the marked object", "begins where it looks like the marked object"
@@ -98,6 +97,10 @@ class Roster:
     def follows_marked(self) -> bool:
         """Whether the marked object has not gone. Until it has, its track is the first."""
         return bool(self.members) and self.members[0].trail is self.marked
+
+    def has_room(self) -> bool:
+        """Whether a detection could start a track or bring one back."""
+        return len(self.members) < self.settings.max_objects or bool(self.tracks.hidden.any())
 
     def prune(self) -> None:
         """Compares directions, camera motion apart, as soon as the marked object has moved enough to have one."""

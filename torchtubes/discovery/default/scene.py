@@ -15,6 +15,7 @@ from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.ops.images import box_blur, gradients, length
 
 _CAMERA_PIXELS = 176 * 128
+_NOISE = 1 / 255
 _STRICTNESS = 3
 _MIN_AGREEMENT = 0.2  # of the frame: less than that is a group of objects, not the camera
 _STEADY_DRIFT = 0.003  # of the frame's width in a block
@@ -80,15 +81,17 @@ def _halve(frames: Tensor) -> Tensor:
 
 def _camera_motion(frames: Tensor, size: tuple[int, int], generator: torch.Generator) -> Tensor:
     """The homography from each of the small ``frames`` to the next, in pixels of frames of ``size``."""
+    grey, fixed = frames.float().mean(1, keepdim=True) / 255, torch.eye(3, device=frames.device)
+    if (_differences(grey[:-1], grey[1:]) > _NOISE).float().mean(1).amax() <= _MIN_AGREEMENT:
+        return fixed.expand(len(frames) - 1, 3, 3)
     flow, _ = InverseSearchFlow()(frames)
-    grey = frames.float().mean(1, keepdim=True) / 255
     texture = length(torch.cat(gradients(F.avg_pool2d(grey[:-1], 2)), 1))
     sources, targets, texture = flow_matches(flow, texture, 2, max(1, min(flow.shape[2:]) // 16))
     # Magnified matches make the fit stricter, or objects that move a pixel a frame would count as background.
-    cameras, _ = fit_homographies(_STRICTNESS * sources, _STRICTNESS * targets, (texture > 0.004).float(), generator)
+    cameras, _ = fit_homographies(_STRICTNESS * sources, _STRICTNESS * targets, (texture > _NOISE).float(), generator)
     cameras = _rescale(cameras, 1 / _STRICTNESS, 1 / _STRICTNESS)
     moved = _beats_standing_still(grey, cameras)
-    cameras = torch.where(moved[:, None, None], cameras, torch.eye(3, device=frames.device))
+    cameras = torch.where(moved[:, None, None], cameras, fixed)
     return _rescale(cameras, size[1] / frames.shape[3], size[0] / frames.shape[2])
 
 
@@ -98,9 +101,13 @@ def _beats_standing_still(grey: Tensor, cameras: Tensor) -> Tensor:
     On a plain background the fit follows whatever moves, and a fixed camera's small errors would add up.
     """
     aligned, _ = _warp(grey[1:], _rescale(cameras, 2, 2))
-    moving, fixed = (F.avg_pool2d((later - grey[:-1]).abs(), 4) for later in (aligned, grey[1:]))
-    ayes, noes = ((a < 0.85 * b - 0.001).float().mean((1, 2, 3)) for a, b in ((moving, fixed), (fixed, moving)))
+    moving, fixed = _differences(grey[:-1], aligned), _differences(grey[:-1], grey[1:])
+    ayes, noes = (((a < 0.85 * b) & (b > _NOISE)).float().mean(1) for a, b in ((moving, fixed), (fixed, moving)))
     return (ayes > _MIN_AGREEMENT) & (ayes > noes)
+
+
+def _differences(first: Tensor, second: Tensor) -> Tensor:
+    return F.avg_pool2d((first - second).abs(), 4).flatten(1)
 
 
 def _rescale(cameras: Tensor, x: float, y: float) -> Tensor:

@@ -65,7 +65,7 @@ def random_windows(
     centres = torch.where(near, box[:2] + size * (3 * draws - 1), draws * extent_of(grey))
     windows = boxes_at(centres, size * box.new_tensor(scales).repeat(len(draws))[: len(draws), None])
     overlaps = box_iou(windows, box[None])[:, 0] > max_iou
-    return windows[overlaps.argsort(stable=True)[:count]]
+    return windows[overlaps.int().argsort(stable=True)[:count]]
 
 
 def shifted_windows(box: Tensor, count: int, generator: torch.Generator) -> Tensor:
