@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.extraction.window import FLOW_STRIDE, Window
+from torchtubes.extraction.window import Window
+from torchtubes.motion import FLOW_STRIDE
 
 _BLACK = 32  # no brighter than this, allowing for limited range and compression
 _INSET = 4  # pixels beside a bar whose flow the bar disturbs

@@ -9,8 +9,7 @@ from torch import Tensor
 from torchtubes.extraction.foreground import Foreground
 from torchtubes.extraction.recipe import Recipe
 from torchtubes.extraction.splitting import split_in_two
-from torchtubes.extraction.tune import K
-from torchtubes.extraction.window import FLOW_STRIDE
+from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import box_sums, iou, take
 from torchtubes.ops.components import component_boxes
 from torchtubes.ops.hot import hot, map_chunks
@@ -41,7 +40,7 @@ def find_candidates(foreground: Foreground, flows: Tensor, proposals: Tensor, ch
         blobs = (blobs * FLOW_STRIDE * (pixels >= _MIN_PIXELS)[..., None]).unflatten(0, (len(probability), -1))
         boxes, quality = _consensus(blobs, proposals, recipe.selective_search)
         if recipe.splitting:
-            boxes, quality = _with_halves(boxes, quality, torch.cat([probability, solid, flows], 1))
+            boxes, quality = _with_halves(boxes, quality, probability, solid)
         return Candidates(boxes, quality, *_shifts(boxes, probability, flows))
 
     return map_chunks(find, chunk, *foreground, flows, proposals)
@@ -58,21 +57,19 @@ def _consensus(blobs: Tensor, proposals: Tensor, use_proposals: bool) -> tuple[T
     """Treats each threshold's blobs (Tensor[B, L, M, 4]) as one guess at the true boxes, and scores the mean IoU."""
     boxes = torch.cat([blobs.flatten(1, 2), proposals * use_proposals], 1)
     quality = iou(boxes[:, :, None, None], blobs[:, None]).amax(3).mean(2)
-    if use_proposals:
-        quality = quality * (
-            1 - K.get("ssw", 0.15) + K.get("ssw", 0.15) * iou(boxes[:, :, None], proposals[:, None]).amax(2)
-        )
+    if use_proposals:  # a box that selective search also finds lies on edges of colour and motion
+        quality = quality * (0.85 + 0.15 * iou(boxes[:, :, None], proposals[:, None]).amax(2))
     return _best_distinct(boxes, quality)
 
 
 @hot
-def _with_halves(boxes: Tensor, quality: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
+def _with_halves(boxes: Tensor, quality: Tensor, probability: Tensor, solid: Tensor) -> tuple[Tensor, Tensor]:
     """Offers both readings of a box that may hold two objects, and leaves the choice to linking over time."""
     found = []
     for count in (CANDIDATES // 2, CANDIDATES // 4):  # twice, for three or four abreast
         quality, order = quality.sort(dim=1, descending=True, stable=True)
         boxes = take(boxes, order)
-        halves, odds = split_in_two(boxes[:, :count], maps)
+        halves, odds = split_in_two(boxes[:, :count], probability, solid)
         found.append((boxes, quality * F.pad(1 - 0.7 * odds, (0, boxes.shape[1] - count), value=1.0)))
         shares = quality[:, :count] * (0.3 + 0.7 * odds) * (odds > 0)
         boxes, quality = halves.flatten(1, 2), shares[..., None].expand(-1, -1, 2).flatten(1)

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from torchtubes.extraction.paths import Paths
 from torchtubes.extraction.scoring import tube_scores
-from torchtubes.extraction.tune import K
-from torchtubes.extraction.window import FLOW_STRIDE, KEEP_SCORE, WindowTubes
+from torchtubes.extraction.window import KEEP_SCORE, WindowTubes
+from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import area, centres, clip, iom, iou, shift, sides, take
 from torchtubes.ops.components import graph_components
 from torchtubes.ops.images import pixel_grid, sample_boxes
@@ -67,7 +67,7 @@ def unchanged(paths: Paths, followed: Tensor, colours: Tensor, probability: Tens
     change = ((patches - anchor).abs() * weights).sum((2, 3)) / weights.sum((2, 3)).clamp(min=1e-3)
     contrast = (anchor - anchor.mean(3, keepdim=True)).abs().sum(2).mean(2)
     inside = area(clip(boxes, *colours.shape[-2:])) > 0.5 * area(boxes)
-    return inside.T & (change < K.get("ch", 0.7) * contrast + 0.02)
+    return inside.T & (change < 0.7 * contrast + 0.02)
 
 
 def complete(paths: Paths, scores: Tensor, followed: Tensor, steady: Tensor, likeness: Tensor) -> WindowTubes:
@@ -138,4 +138,9 @@ def _same_object(paths: Paths, followed: Tensor, held: Tensor, likeness: Tensor,
     rows = torch.arange(len(merit), device=merit.device)
     best, partner = merit.max(1)
     mutual = (best > 0) & (merit.argmax(0)[partner] == rows)
-    return graph_components(len(rows), rows, torch.where(mutual, partner, rows))
+
+    # It was skipped: a path lies on another's boxes in the frames that the other bridges or holds.
+    filler = (held | ((frames > first) & (frames < last))) & ~paths.known
+    cover, host = masked_mean(iou(followed[:, None], paths.boxes) * filler[:, None], paths.known).max(0)
+    partners = torch.cat([torch.where(mutual, partner, rows), torch.where(cover > 0.5, host, rows)])
+    return graph_components(len(rows), rows.repeat(2), partners)

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.profiler import record_function
 
 from torchtubes.extraction.bars import without_bars
 from torchtubes.extraction.candidates import find_candidates
@@ -13,43 +12,44 @@ from torchtubes.extraction.foreground import find_foreground
 from torchtubes.extraction.paths import REACH, link_gains, peel_paths
 from torchtubes.extraction.recipe import Recipe
 from torchtubes.extraction.scoring import is_overlay, tube_scores
-from torchtubes.extraction.window import FLOW_STRIDE, Stages, Window, WindowTubes
+from torchtubes.extraction.window import Stages, Window, WindowTubes
 from torchtubes.motion.camera import camera_poses, texture
 from torchtubes.motion.tracks import track_votes
 from torchtubes.ops.hot import map_chunks
+from torchtubes.ops.stages import stage
 
-_PROPOSALS = 96  # the best of each frame
+_TRACK_SPACING = 8  # pixels
 _EVERYTHING = Recipe()
 
 
 def default_tubes(window: Window, stages: Stages, previous: WindowTubes, recipe: Recipe = _EVERYTHING) -> WindowTubes:
     """Finds a window's tubes. ``previous`` holds the tubes of the window before, on the frames that both share."""
     chunk = stages.chunk
-    with record_function("stage:camera"):
+    with stage("camera"):
         window, scale, offset = without_bars(window)
         colours = map_chunks(half_size_colours, chunk, window.frames)
         forward, backward = measure_motion(window, colours, stages)
-    height, width = window.frames.shape[-2:]
     flows = _both_flows(window)
 
-    with record_function("stage:foreground"):
+    with stage("foreground"):
         saliency = motion_saliency(forward, backward, chunk, recipe)
         foreground = find_foreground(colours, saliency, camera_poses(forward.cameras), chunk, recipe)
-    with record_function("stage:proposals"):
+    with stage("proposals"):
         proposals, _ = map_chunks(
             lambda frames, cue: stages.proposals(frames, stages.generator, cue), chunk, window.frames, flow_cue(forward)
         )
-        proposals = proposals[:, :_PROPOSALS]
-    with record_function("stage:candidates"):
+    with stage("candidates"):
         candidates = find_candidates(foreground, flows, proposals, chunk, recipe)
-    with record_function("stage:tracks"):
-        votes = track_votes(window.forward, forward.cameras, texture(colours[:-1]) > 0.004, FLOW_STRIDE, chunk)
+    with stage("tracks"):
+        votes = track_votes(window.forward, forward.cameras, texture(colours[:-1]) > 0.004, _TRACK_SPACING, chunk)
 
-    with record_function("stage:linking"):
+    with stage("linking"):
         links = link_gains(candidates, votes if recipe.votes else None, REACH if recipe.gaps else 1, chunk)
         paths = peel_paths(candidates, links)
-        scores = tube_scores(paths) * ~is_overlay(paths, forward.cameras, height, width)
-        paths, scores = carry_over(paths, scores, previous._replace(boxes=(previous.boxes - offset) / scale))
+        paths = paths.select(~is_overlay(paths, forward.cameras, *window.frames.shape[-2:]))
+        paths, scores = carry_over(
+            paths, tube_scores(paths), previous._replace(boxes=(previous.boxes - offset) / scale)
+        )
         if len(scores) == 0:
             return WindowTubes.none(window.forward, len(window.frames))
         followed = follow_flow(paths, flows)
@@ -58,7 +58,7 @@ def default_tubes(window: Window, stages: Stages, previous: WindowTubes, recipe:
         liked = likeness(window.frames, followed, paths.known, proposals, stages)
     else:
         liked = torch.eye(len(scores), device=scores.device)[..., None] * paths.known
-    with record_function("stage:linking"):
+    with stage("linking"):
         tubes = complete(paths, scores, followed, unchanged(paths, followed, colours, foreground.probability), liked)
     return tubes._replace(boxes=tubes.boxes * scale + offset)
 

@@ -11,7 +11,6 @@ from torchtubes.ops.stages import stage
 from torchtubes.ops.svm import train_detectors
 
 _NEGATIVE_PROPOSALS = 6  # in each frame
-_BOXES_AT_ONCE = 4  # of each frame, so that the features' shapes do not depend on the number of tubes
 _COST = 0.1  # for features of unit spread
 
 
@@ -26,11 +25,11 @@ def likeness(frames: Tensor, boxes: Tensor, known: Tensor, proposals: Tensor, st
     count, length = known.shape
     # Where the object was, or will be, half a window away: this teaches the SVM the object and not its backdrop.
     vacated = boxes.roll(length // 2, 1)
-    stride = proposals.shape[1] // _NEGATIVE_PROPOSALS
+    stride = max(1, proposals.shape[1] // _NEGATIVE_PROPOSALS)
     pool = torch.cat([boxes.transpose(0, 1), vacated.transpose(0, 1), proposals[:, stride - 1 :: stride]], 1)
     pool = clip(pool, *frames.shape[-2:])
     with stage("features"):
-        features = _describe(frames, pool, stages)
+        features = map_chunks(stages.features, stages.chunk, frames, pool)
         # Centred and scaled by their own spread, so that no constant depends on the network.
         features -= features.mean((0, 1))
         features /= features.square().sum(2).mean().sqrt().clamp(min=1e-6)
@@ -41,12 +40,16 @@ def likeness(frames: Tensor, boxes: Tensor, known: Tensor, proposals: Tensor, st
         positive, negative = positive.flatten(1), negative.flatten(1)
         order = stages.random_order(positive.shape[1], pool.device)
         svms = train_detectors(
-            features.flatten(0, 1), positive, negative, order, cost=_COST, bias_scale=1.0, slots=(64, 192), rounds=2
+            features.flatten(0, 1),
+            positive,
+            negative,
+            order,
+            cost=_COST,
+            bias_scale=1.0,
+            slots=(64, 192),
+            rounds=2,
+            steps=25,
         )
         margins = svms.score(features).permute(2, 0, 1)  # [K, T, N]
         low, high = (masked_mean(margins.flatten(1), mask)[:, None, None] for mask in (negative, positive))
         return ((margins[..., :count] - low) / (high - low).clamp(min=1e-3)).mT
-
-
-def _describe(frames: Tensor, pool: Tensor, stages: Stages) -> Tensor:
-    return map_chunks(stages.features, stages.chunk, frames, pool)

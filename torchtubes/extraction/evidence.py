@@ -1,5 +1,6 @@
 """Where something moves against the camera."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.extraction.recipe import Recipe
-from torchtubes.extraction.window import FLOW_STRIDE, Stages, Window
+from torchtubes.extraction.window import Stages, Window
+from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow, fit_homographies, flow_matches, periphery, shows_camera, texture
 from torchtubes.ops.hot import hot, map_chunks
 from torchtubes.ops.images import box_blur, geodesic_distance, length, max_blur, opponent_colours, pixel_grid, warp
@@ -33,23 +35,21 @@ def half_size_colours(frames: Tensor) -> Tensor:
 def measure_motion(window: Window, colours: Tensor, stages: Stages) -> tuple[Motion, Motion]:
     """Returns the motion from each frame to the next, and from each next frame back."""
 
-    def measure(source: Tensor, target: Tensor, flow: Tensor, reverse: Tensor) -> Motion:
-        trust, matches, identifiable = _match(source, target, flow, reverse)
+    def measure(earlier: Tensor, later: Tensor, forward: Tensor, backward: Tensor) -> tuple[Motion, Motion]:
+        flow = torch.cat([forward, backward])
+        trust, matches, identifiable = _match(torch.cat([earlier, later]), flow)
         cameras, _ = fit_homographies(*matches, stages.generator)
         cameras = torch.where(identifiable[:, None, None], cameras, torch.eye(3, device=flow.device))
-        return Motion(cameras, *_compensate(flow, trust, cameras))
+        ahead, behind = zip(*(part.chunk(2) for part in (cameras, *_compensate(flow, trust, cameras))), strict=True)
+        return Motion(*ahead), Motion(*behind)
 
-    earlier, later = colours[:-1], colours[1:]
-    return (
-        map_chunks(measure, stages.chunk, earlier, later, window.forward, window.backward),
-        map_chunks(measure, stages.chunk, later, earlier, window.backward, window.forward),
-    )
+    return map_chunks(measure, stages.chunk, colours[:-1], colours[1:], window.forward, window.backward)
 
 
 @hot
-def _match(
-    source: Tensor, target: Tensor, flow: Tensor, reverse: Tensor
-) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor], Tensor]:
+def _match(source: Tensor, flow: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor], Tensor]:
+    """The batch holds one direction, then the other. Returns trust, matches, and whether the camera shows."""
+    target, reverse = source.roll(len(flow) // 2, 0), flow.roll(len(flow) // 2, 0)
     step = flow / FLOW_STRIDE
     x, y = (pixel_grid(flow) + step).split(1, 1)
     inside = (x >= 0) & (x <= flow.shape[3] - 1) & (y >= 0) & (y <= flow.shape[2] - 1)
@@ -59,7 +59,7 @@ def _match(
     trust = inside / (1 + round_trip**2 / (1 + (0.1 * length(flow)) ** 2)) / (1 + (mismatch / 0.1) ** 2)
     # Favouring the border keeps a large object in the middle from passing for the scene.
     detail = texture(source)
-    quality = (1 - 0.01 / (box_blur(detail, 1) + 0.01)) / (1 + round_trip**2) * (0.1 + periphery(flow) ** 2)
+    quality = (1 - 0.01 / (box_blur(detail, 1) + 0.01)) / (1 + round_trip**2) * (0.03 + periphery(flow) ** 4)
     return trust, flow_matches(flow, quality, FLOW_STRIDE, 8), shows_camera(detail)
 
 
@@ -89,7 +89,7 @@ def motion_saliency(forward: Motion, backward: Motion, chunk: int, recipe: Recip
     weights[-1] = 0
     sums = along_flow(torch.cat([ahead, weights], 1), torch.cat([behind, weights.flip(0)], 1), forward, backward, decay)
     ahead, behind = (
-        map_chunks(lambda *parts: _significance(*parts, recipe.motion_boundaries), chunk, total, motion.noise)
+        map_chunks(partial(_significance, boundaries=recipe.motion_boundaries), chunk, total, motion.noise)
         for total, motion in ((sums[0][:-1], forward), (sums[1][1:], backward))
     )
     # Background about to be covered takes the object's flow in one direction of time only.
@@ -102,7 +102,7 @@ def motion_saliency(forward: Motion, backward: Motion, chunk: int, recipe: Recip
 
 
 def along_flow(ahead: Tensor, behind: Tensor, forward: Motion, backward: Motion, decay: float) -> tuple[Tensor, Tensor]:
-    """Sums ``ahead`` over each pixel's future and ``behind`` over its past, fading by ``decay`` and the flow's trust."""
+    """Sums ``ahead`` over each pixel's future and ``behind`` over its past, fading by ``decay`` and by distrust."""
     values = torch.stack([ahead.flip(0), behind], 1)  # both directions advance in one loop
     steps = torch.stack([forward.flow.flip(0), backward.flow], 1) / MOTION_STRIDE
     gains = decay * torch.stack([forward.trust.flip(0), backward.trust], 1)

@@ -26,10 +26,11 @@ from torchtubes.motion.raft import RaftFlow
 from torchtubes.ops.hot import Compiler, compiling
 from torchtubes.ops.precision import Network
 from torchtubes.proposals import SelectiveSearch
-from torchtubes.settings import Settings
+from torchtubes.settings import Settings, resolve_device
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
+_PROPOSALS = 100  # of each frame; more adds mostly parts of objects
 _GB_PER_FRAME = 0.1  # RAFT's activations and correlation volumes, both ways, in float32
 _MAX_CHUNK = {"cpu": 4, "cuda": 64}  # on a CPU, larger chunks only fall out of the cache
 
@@ -73,7 +74,7 @@ class TubeExtractor(nn.Module):
         self.weight_hashes: dict[str, str] = {}
         self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
         self.features = features if isinstance(features, nn.Module) else self._build_features(weights)
-        self.proposals = SelectiveSearch.for_video() if proposals is None else proposals
+        self.proposals = SelectiveSearch.for_video(max_boxes=_PROPOSALS) if proposals is None else proposals
         given = {"flow": flow, "features": features, "proposals": proposals}
         self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
         self.method: Method = paper_tubes if preset == "paper" else default_tubes
@@ -152,6 +153,7 @@ class TubeExtractor(nn.Module):
             stride: process every n-th frame.
             progress: called with each number of newly processed frames.
         """
+        resolve_device(self.device)
         many = isinstance(source, list | tuple)
         sources = source if many else [source]
         span: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.extraction.recipe import Recipe
-from torchtubes.extraction.window import FLOW_STRIDE
+from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow
 from torchtubes.ops.hot import hot, map_chunks
 from torchtubes.ops.images import box_blur, length, max_blur, warp
@@ -30,7 +30,7 @@ def find_foreground(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: int
     """
     saliency = F.interpolate(saliency, scale_factor=2.0, mode="bilinear")
     labels = map_chunks(_label_weights, chunk, saliency)
-    evidence, contrast = torch.zeros_like(saliency), 1.0
+    evidence, contrast = torch.zeros_like(saliency), saliency.new_ones(())
     if recipe.colour_model:
         evidence += _log_ratio(map_chunks(_colour_bins, chunk, colours), labels, _COLOUR_BINS)
     if recipe.background_model:
@@ -111,7 +111,11 @@ def _closer(least: Tensor, here: Tensor, there: Tensor, homographies: Tensor, us
 def _combine(saliency: Tensor, evidence: Tensor, colours: Tensor) -> Tensor:
     """Adds the cues' log-odds to the motion's, then averages among neighbours of like colour."""
     # The cues are not independent, so they count for less than in full, and alone they never make an object.
-    probability = ((0.02 + 0.88 * saliency).logit() + (0.7 * evidence).clamp(max=3)).sigmoid()
+    # The plain inside of an object shows no motion, so beside motion the cues may make up for it.
+    nearby = F.interpolate(box_blur(max_blur(F.avg_pool2d(saliency, 4), 3), 1), scale_factor=4.0, mode="bilinear")
+    probability = (
+        torch.maximum(0.02 + 0.88 * saliency, 0.2 * nearby).logit() + (0.7 * evidence).clamp(max=3)
+    ).sigmoid()
     height, width = colours.shape[-2:]
 
     def neighbours(images: Tensor) -> list[Tensor]:

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.profiler import record_function
 
 from torchtubes.extraction.chains import MIN_CHAIN_BOXES, link_proposals, merge_chains
-from torchtubes.extraction.window import FLOW_STRIDE, Stages, Window, WindowTubes
+from torchtubes.extraction.window import Stages, Window, WindowTubes
+from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import corner_strength, fit_homographies, flow_matches
 from torchtubes.motion.tracks import Votes, track_votes
 from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.hot import map_chunks
+from torchtubes.ops.stages import stage
 from torchtubes.ops.svm import train_detectors
 from torchtubes.ops.votes import count_votes, density
 
+_TRACK_SPACING = 5  # pixels
 _COST = 1e-4
 _FEATURE_NORM = 20.0
 _MAX_DETECTORS = 16  # in each of the two stages
@@ -41,11 +43,11 @@ def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> Window
     pool = torch.cat([flow_tubes.proposals, flow_tubes.boxes.transpose(0, 1)], 1)
     own = torch.eye(count, dtype=torch.bool, device=pool.device)[:, None] & flow_tubes.spans[..., None]
     usable = torch.cat([flow_tubes.valid.expand(count, -1, -1), own], 2)
-    with record_function("stage:features"):
+    with stage("features"):
         features = map_chunks(stages.features, stages.chunk, window.frames, pool)
         features *= _FEATURE_NORM * usable[0].sum() / (features.norm(dim=2) * usable[0]).sum().clamp(min=1e-6)
 
-    with record_function("stage:svm"):
+    with stage("svm"):
         first = _detect(flow_tubes.boxes, flow_tubes.spans, pool, usable, features, stages)
         pieces, spans, parents = _split(first[0], flow_tubes.votes, flow_tubes.thresholds)
         second = _detect(pieces, spans, pool, usable[parents], features, stages)
@@ -53,6 +55,13 @@ def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> Window
     margins, winner = first[1].max(0, keepdim=True)
     composite = take(first[0].transpose(0, 1), winner.T).transpose(0, 1), margins
     return _rank([composite, first, second])
+
+
+def flow_tubes_only(window: Window, stages: Stages, previous: WindowTubes) -> WindowTubes:
+    """The method up to its first detector, the largest tube first. It shows what the detectors add."""
+    boxes, spans, *_ = optical_flow_tubes(window, stages)
+    scores = 0.5 / torch.arange(1, len(boxes) + 1, device=boxes.device)
+    return WindowTubes(boxes, spans, scores[:, None] * spans, scores)
 
 
 def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
@@ -63,13 +72,13 @@ def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
         sources, targets, quality = flow_matches(flow, corners, FLOW_STRIDE, 6)
         return fit_homographies(sources, targets, (quality > 0.001).float(), stages.generator)[0], corners > 0.001
 
-    with record_function("stage:camera"):
+    with stage("camera"):
         cameras, textured = map_chunks(camera, stages.chunk, frames[:-1], flow)
-    with record_function("stage:tracks"):
-        votes = track_votes(flow, cameras, textured, FLOW_STRIDE, stages.chunk)
-    with record_function("stage:proposals"):
+    with stage("tracks"):
+        votes = track_votes(flow, cameras, textured, _TRACK_SPACING, stages.chunk)
+    with stage("proposals"):
         proposals, valid = map_chunks(lambda part: stages.proposals(part, stages.generator), stages.chunk, frames)
-    with record_function("stage:linking"):
+    with stage("linking"):
         partners, thresholds = link_proposals(proposals, valid, votes, frames[0, 0].numel(), stages.chunk)
         return FlowTubes(*merge_chains(proposals, partners, _MAX_DETECTORS), proposals, valid, votes, thresholds)
 

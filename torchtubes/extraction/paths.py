@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.extraction.candidates import Candidates
-from torchtubes.extraction.tune import K
 from torchtubes.motion.tracks import Votes
 from torchtubes.ops.boxes import iom, iou, shift, sides, take
 from torchtubes.ops.hot import hot, map_chunks
@@ -30,6 +29,10 @@ class Paths(NamedTuple):
     ahead: Tensor  # [K, T, 2]
     behind: Tensor  # [K, T, 2]
 
+    def select(self, mask: Tensor) -> "Paths":
+        rows = mask.nonzero()[:, 0]
+        return Paths(*(part[rows] for part in self))
+
 
 def link_gains(candidates: Candidates, votes: Votes | None, reach: int, chunk: int) -> Tensor:
     """What each link adds to a path, in the layout that ``best_paths`` takes."""
@@ -41,16 +44,15 @@ def link_gains(candidates: Candidates, votes: Votes | None, reach: int, chunk: i
         frames,
         earlier,
     )
+
+    # A link much worse than what both its ends have in the very next frame would hop from one object to another.
+    sound = candidates.quality > 0.3
+    direct = agreement[:, :, -1] * sound[:, :, None] * sound[earlier[:, -1], None]
+    gains = map_chunks(_gains, chunk, agreement, direct.amax(2), direct.amax(1).roll(-1, 0)[earlier])
     if votes is not None:
         boxes = candidates.boxes
-        agreement[1:, :, -1] = map_chunks(_blend_votes, chunk, agreement[1:, :, -1], boxes[:-1], boxes[1:], *votes)
-
-    # A link much worse than what both its ends have elsewhere would hop from one object to another.
-    sound = candidates.quality > 0.3
-    rivals = agreement * sound[:, :, None, None] * sound[earlier][:, None]
-    rows = earlier.flatten()[:, None].expand(-1, sound.shape[1])
-    onward = torch.zeros_like(candidates.quality).scatter_reduce(0, rows, rivals.amax(1).flatten(0, 1), "amax")
-    return map_chunks(_gains, chunk, agreement, rivals.amax((2, 3)), onward[earlier])
+        gains[1:, :, -1] += map_chunks(_vote_gains, chunk, agreement[1:, :, -1], boxes[:-1], boxes[1:], *votes)
+    return gains
 
 
 @hot
@@ -64,18 +66,18 @@ def _agreement(now: Candidates, then: Candidates) -> Tensor:
     velocity, earlier = (((part.ahead - part.behind) / 2).movedim(-1, 1) for part in (now, then))
     change = length(velocity[..., None, None] - earlier[:, :, None])[:, 0]
     breadth = torch.minimum(sides(now.boxes).amin(-1)[..., None, None], sides(then.boxes).amin(-1)[:, None])
-    return overlap - K.get("acc", 1.0) * change / breadth.clamp(min=1)
+    return overlap - change / breadth.clamp(min=1)
 
 
 @hot
-def _blend_votes(
+def _vote_gains(
     agreement: Tensor, first: Tensor, second: Tensor, sources: Tensor, targets: Tensor, cast: Tensor
 ) -> Tensor:
-    """Mixes in the share of two boxes' moving tracks that run through both, as far as there are tracks to go by."""
+    """Moves a link's gain towards the share of two boxes' tracks that run through both, if there are many."""
     both = count_votes(first, second, sources, targets, cast).mT
     leaving, arriving = ((contains(b, p) & cast[:, None]).sum(2) for b, p in ((first, sources), (second, targets)))
     either = leaving[:, None] + arriving[:, :, None] - both
-    return torch.lerp(agreement, both / either.clamp(min=1), 0.5 * either / (either + 10))
+    return (both / either.clamp(min=1) - agreement) * 0.5 * either / (either + 10)
 
 
 @hot

@@ -58,7 +58,7 @@ def _run_chunk(waiting: list[tuple[int, Tensor]], flow: Flow, chunk: int) -> Ite
 
 
 def windows(steps: Iterable[Step], length: int, overlap: int) -> Iterator[Placed]:
-    """Cuts each shot into windows of ``length`` frames. Its last may be up to half as long again, never a stub."""
+    """Cuts each shot into windows of ``length`` frames. Its last may be up to a quarter longer, never a stub."""
     held: list[Step] = []
     start = shared = 0
     for step in steps:
@@ -66,7 +66,7 @@ def windows(steps: Iterable[Step], length: int, overlap: int) -> Iterator[Placed
             yield from _place(held, start, shared)
             start, shared, held = (start + len(held) if step.video == held[0].video else 0), 0, []
         held.append(step)
-        if len(held) > length + length // 2:
+        if len(held) > length + length // 4:
             yield from _place(held[:length], start, shared)
             start, shared, held = start + length - overlap, overlap, held[length - overlap :]
     yield from _place(held, start, shared)

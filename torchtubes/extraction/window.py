@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-FLOW_STRIDE = 2  # flow, and every map made from it, is half the size of the frames
 KEEP_SCORE = 0.5
 
 

@@ -55,14 +55,16 @@ class AlexNetFeatures(NetworkFeatures):
         self.head = nn.Sequential(*(layer for layer in alexnet.classifier[:-1] if not isinstance(layer, nn.Dropout)))
         self.freeze()
 
-    @hot
     def describe_shared(self, images: Tensor, boxes: Tensor) -> Tensor:
-        with self.autocast(images.device):
-            # The padding centres cell i on pixels 16·i to 16·(i + 1). Pool5 keeps its window but not its stride.
-            maps = F.max_pool2d(self.trunk(F.pad(images, (8, 8, 8, 8))), 3, 1, 1)
-        pooled = pool_boxes(maps, boxes, 1 / 16, 6)
+        pooled = pool_boxes(self._maps(images), boxes, 1 / 16, 6)
         with self.autocast(images.device):
             return self.head(pooled).float()
+
+    @hot
+    def _maps(self, images: Tensor) -> Tensor:
+        with self.autocast(images.device):
+            # The padding centres cell i on pixels 16·i to 16·(i + 1). Pool5 keeps its window but not its stride.
+            return F.max_pool2d(self.trunk(F.pad(images, (8, 8, 8, 8))), 3, 1, 1)
 
     @hot
     def describe_crops(self, crops: Tensor) -> Tensor:
@@ -79,7 +81,6 @@ class TimmFeatures(NetworkFeatures):
         self.network, self.fixed_size = network, config.get("fixed_input_size", False)
         self.eval().requires_grad_(False)
 
-    @hot
     def describe_shared(self, images: Tensor, boxes: Tensor) -> Tensor:
         height, width = images.shape[-2:]
         if self.fixed_size:
@@ -88,10 +89,10 @@ class TimmFeatures(NetworkFeatures):
         x, y = boxes[..., 0::2] * (maps.shape[3] / width), boxes[..., 1::2] * (maps.shape[2] / height)
         return pool_boxes(maps, torch.stack([x, y], -1).flatten(-2), 1.0, 2)
 
-    @hot
     def describe_crops(self, crops: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(self._maps(crops).float(), 2).flatten(1)
 
+    @hot
     def _maps(self, images: Tensor) -> Tensor:
         with self.autocast(images.device):
             maps = self.network.forward_features(images)

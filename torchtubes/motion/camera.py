@@ -86,7 +86,7 @@ def fit_homographies(
     draws = torch.rand(_HYPOTHESES, 4, generator=fresh, device="cpu", dtype=torch.float32)
     hypotheses = _hypotheses(source, target, weights, draws.to(source.device, non_blocking=True))
     best = _most_supported(hypotheses, source, target, weights)
-    for _ in range(3):
+    for _ in range(2):
         refitted = find_homography_dlt(source.double(), target.double(), _support(best, source, target, weights))
         best = _most_supported(torch.stack([refitted.float(), best], 1), source, target, weights)
     inliers = (_squared_errors(best, source, target) < _INLIER_PIXELS**2) & (weights > 0)

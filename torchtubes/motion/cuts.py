@@ -9,18 +9,22 @@ from torchtubes.ops.images import box_blur, length, warp
 
 @hot
 def is_cut(frames: Tensor, forward: Tensor, backward: Tensor) -> Tensor:
-    """Whether each pair of frames belongs to two shots, as Tensor[T - 1]."""
-    return continuity(frames, forward, backward) < 0.1
+    """Whether each pair of frames belongs to two shots, as Tensor[T - 1].
 
-
-def continuity(frames: Tensor, forward: Tensor, backward: Tensor) -> Tensor:
-    """The share of a frame's detail that flow carries, there and back, to like detail in the next frame."""
+    Across a cut, flow carries next to none of the detail, there and back, to like detail. Detail that stays in
+    place is counted apart, because bars, logos and captions outlast a cut.
+    """
     grey = F.avg_pool2d(frames.float().mean(1, keepdim=True), 4)
     detail = grey - box_blur(grey, 2)
     forward, backward = F.avg_pool2d(forward, 2) / 4, F.avg_pool2d(backward, 2) / 4
     returns = length(forward + warp(backward, forward)) < 0.5 + 0.1 * length(forward)
-    source, target = detail[:-1], warp(detail[1:], forward)
-    # Correlation ignores gain, so a flash or a fade is no cut.
-    correlation = box_blur(source * target, 2) / (box_blur(source**2, 2) * box_blur(target**2, 2) + 1e-4).sqrt()
-    weight = box_blur(source.abs(), 2).clamp(max=4)
-    return (weight * (returns & (correlation > 0.7))).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1e-3)
+    stays = _correlation(detail[:-1], detail[1:]) > 0.5
+    carried = returns & (_correlation(detail[:-1], warp(detail[1:], forward)) > 0.7) & ~stays
+    weight = box_blur(detail[:-1].abs(), 2).clamp(max=4)
+    total, stayed, moved = ((weight * mask).sum((1, 2, 3)) for mask in (1, stays, carried))
+    return (stayed < 0.5 * total) & (moved < 0.03 * (total - stayed))
+
+
+def _correlation(first: Tensor, second: Tensor) -> Tensor:
+    """Over small windows. It ignores gain, so a flash or a fade is no cut."""
+    return box_blur(first * second, 2) / (box_blur(first**2, 2) * box_blur(second**2, 2) + 1e-4).sqrt()

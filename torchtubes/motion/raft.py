@@ -20,7 +20,7 @@ class RaftFlow(Network):
     the frames themselves, which recovers thin limbs and slow motion.
     """
 
-    def __init__(self, network: RAFT, *, updates: int = 5, sharpen: bool = True) -> None:
+    def __init__(self, network: RAFT, *, updates: int = 3, sharpen: bool = True) -> None:
         super().__init__()
         self.encoders = nn.ModuleList([network.feature_encoder, network.context_encoder])
         self.update_block, self.mask_predictor = network.update_block, network.mask_predictor

@@ -18,7 +18,7 @@ class Compiler:
     """Compiles each hot function once, with ``torch.compile``'s keyword ``options``."""
 
     def __init__(self, **options: Any) -> None:
-        self.options = {"fullgraph": True, "dynamic": False} | options
+        self.options: dict[str, Any] = {"fullgraph": True, "dynamic": False} | options
         self.compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def pad_for_compiler(batch: Tensor, size: int) -> Tensor:
     """While compiling, repeats the last row up to ``size`` rows, so that a video's length never causes a new graph."""
     if _compiler.get() is None:
         return batch
-    return batch[torch.arange(size, device=batch.device).clamp(max=len(batch) - 1)]
+    return batch[torch.arange(size, device=batch.device).clamp(max=len(batch) - 1)].contiguous()
 
 
 def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor) -> Result:

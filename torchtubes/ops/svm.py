@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_EVICT_BELOW = -1.2
+
 
 class LinearSVMs(NamedTuple):
     weights: Tensor  # [K, D]
@@ -26,7 +28,7 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
         costs (Tensor[K, N]): positive for a positive sample, negative for a negative, zero to leave it out.
     """
     samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale)
-    costs = costs[:, None]  # [K, 1, N]
+    transposed, costs = samples.mT, costs[:, None]  # costs: [K, 1, N]
     signs, low, high = costs.sign(), costs.clamp(max=0), costs.clamp(min=0)
 
     # Steps in proportion to cost keep a few costly positives from converging last.
@@ -34,12 +36,12 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     probe = gains.sqrt()
     for _ in range(6):  # power iteration for the largest curvature
         probe = torch.nn.functional.normalize(probe, dim=-1)
-        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ samples.mT)
+        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ transposed)
     rates = gains / (1.1 * probe.norm(dim=-1, keepdim=True)).clamp(min=1e-12)
 
     duals = ahead = torch.zeros_like(costs)
     for step in range(steps):
-        updated = torch.addcmul(ahead, rates, signs - ahead @ samples @ samples.mT).clamp(low, high)
+        updated = torch.addcmul(ahead, rates, signs - ahead @ samples @ transposed).clamp(low, high)
         duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
     solution = (duals @ samples)[:, 0]
     return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
@@ -53,20 +55,20 @@ def train_detectors(
     *,
     cost: float,
     bias_scale: float = 10.0,
-    slots: tuple[int, int] = (256, 768),
-    rounds: int = 3,
-    steps: int = 50,
+    slots: tuple[int, int] = (512, 2048),
+    rounds: int = 4,
+    steps: int = 60,
 ) -> LinearSVMs:
     """Trains K SVMs on one pool of samples, with hard-negative mining. Positives cost twice as much as negatives.
 
-    The first round trains on negatives taken in ``order``. Each later round scores the whole pool and trains on
-    the negatives that violate the margin most.
+    The first round trains on negatives taken in ``order``. Each later round scores the whole pool, evicts the
+    negatives that are well beyond the margin, and adds the hardest of the rest.
 
     Args:
         features (Tensor[S, D]): the pool.
         positive (Tensor[K, S]), negative (Tensor[K, S]): the samples that each SVM may use.
         order (Tensor[S]): a random priority for each sample.
-        slots: how many positives and negatives an SVM holds at once.
+        slots: how many positives and negatives an SVM holds in the last round.
     """
 
     def best(priority: Tensor, allowed: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -74,11 +76,13 @@ def train_detectors(
         return index, allowed.gather(1, index)
 
     positives, is_positive = best(order, positive, slots[0])
-    hardness = order
-    for round_number in range(rounds):
-        negatives, is_negative = best(hardness, negative, slots[1])
+    priority = order
+    for done in range(1, rounds + 1):
+        negatives, is_negative = best(priority, negative, slots[1] * done // rounds)
         costs = cost * torch.cat([2.0 * is_positive, -1.0 * is_negative], 1)
         svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, bias_scale=bias_scale, steps=steps)
-        if round_number + 1 < rounds:
-            hardness = svms.score(features).T
+        if done < rounds:
+            margins = svms.score(features).T
+            held = torch.zeros_like(negative).scatter(1, negatives, is_negative)
+            priority = margins.masked_fill(held & (margins > _EVICT_BELOW), torch.inf)
     return svms
