@@ -88,7 +88,8 @@ def single(data: Path) -> None:
     """The marked object alone, from its true first box."""
     rows = []
     for path in sorted((data / "tubes").glob("*.mp4")):
-        truth, frames = read_truth(path.with_suffix(".txt")), next(open_video(path).chunks(100)).frames
+        truth = read_truth(path.with_suffix(".txt"))
+        frames = torch.cat([chunk.frames for chunk in open_video(path).chunks(32)])
         box = truth.boxes[0, 0]
         tracks = torchtubes.discover(frames, box, max_objects=1).boxes[0], _csrt(_images(frames), box)
         rows.append([float(iou(track[truth.frames], truth.boxes[0]).mean()) for track in tracks])
@@ -107,9 +108,7 @@ def _timed(name: str, frames: int) -> Iterator[None]:
     wall, cpu = time.perf_counter(), time.process_time()
     yield
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    print(
-        f"{name}, {torch.get_num_threads()} threads: {frames / wall:.1f} frames/s, {1000 * cpu / frames:.0f} CPU ms a frame"
-    )
+    print(f"{name}: {frames / wall:.1f} frames/s, {1000 * cpu / frames:.0f} CPU ms a frame")
 
 
 def _images(frames: Tensor) -> list[cv2.typing.MatLike]:
@@ -134,5 +133,6 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=FIGURES, default=list(FIGURES))
     arguments = parser.parse_args()
     cv2.setNumThreads(torch.get_num_threads())
+    print(f"Threads: {torch.get_num_threads()}")
     for name in arguments.only:
         FIGURES[name](arguments.data)
