@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from torchvision.models import alexnet
+from torchvision.models.optical_flow import raft_small
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -26,3 +28,16 @@ def shared_data():
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def untrained_weights(tmp_path_factory):
+    """A weights folder that runs the networks' code without a download."""
+    folder = tmp_path_factory.mktemp("weights")
+    torch.manual_seed(0)
+    raft = raft_small()
+    raft.update_block.flow_head.conv2.weight.data *= 0.01  # near-zero flow, which sharpening can still correct
+    raft.update_block.flow_head.conv2.bias.data.zero_()
+    torch.save(raft.state_dict(), folder / "raft_small.pth")
+    torch.save(alexnet().state_dict(), folder / "alexnet.pth")
+    return folder

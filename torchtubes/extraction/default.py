@@ -9,9 +9,10 @@ from torchtubes.extraction.continuation import carry_over, complete, follow_flow
 from torchtubes.extraction.detectors import likeness
 from torchtubes.extraction.evidence import flow_cue, half_size_colours, measure_motion, motion_saliency
 from torchtubes.extraction.foreground import find_foreground
+from torchtubes.extraction.overlays import is_overlay, overlay_pixels
 from torchtubes.extraction.paths import REACH, link_gains, peel_paths
 from torchtubes.extraction.recipe import Recipe
-from torchtubes.extraction.scoring import is_overlay, tube_scores
+from torchtubes.extraction.scoring import tube_scores
 from torchtubes.extraction.window import Stages, Window, WindowTubes
 from torchtubes.motion.camera import camera_poses, texture
 from torchtubes.motion.tracks import track_votes
@@ -32,7 +33,7 @@ def default_tubes(window: Window, stages: Stages, previous: WindowTubes, recipe:
     flows = _both_flows(window)
 
     with stage("foreground"):
-        saliency = motion_saliency(forward, backward, chunk, recipe)
+        saliency = motion_saliency(forward, backward, chunk, recipe) * (1 - overlay_pixels(colours, forward))
         foreground = find_foreground(colours, saliency, camera_poses(forward.cameras), chunk, recipe)
     with stage("proposals"):
         proposals, _ = map_chunks(

@@ -48,7 +48,6 @@ def likeness(frames: Tensor, boxes: Tensor, known: Tensor, proposals: Tensor, st
             bias_scale=1.0,
             slots=(64, 192),
             rounds=2,
-            steps=25,
         )
         margins = svms.score(features).permute(2, 0, 1)  # [K, T, N]
         low, high = (masked_mean(margins.flatten(1), mask)[:, None, None] for mask in (negative, positive))

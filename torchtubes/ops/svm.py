@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_CHECK_EVERY = 25  # steps; each check waits for the device
 _EVICT_BELOW = -1.2
 
 
@@ -17,11 +18,12 @@ class LinearSVMs(NamedTuple):
         return features @ self.weights.T + self.biases
 
 
-def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, steps: int = 200) -> LinearSVMs:
+def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, steps: int = 5000) -> LinearSVMs:
     """Minimises ½‖w‖² + ½(b / bias_scale)² + Σ |cost| · max(0, 1 − sign(cost) · (w·x + b)) for each of K SVMs.
 
     The hinge has no gradient at the margin, so the descent runs on the dual, which is smooth: accelerated
-    projected gradient steps, with no learning rate to tune.
+    projected gradient steps, with no learning rate to tune. The dual also bounds the optimum, so the descent stops
+    once every objective is provably within 1% of it, or else after ``steps``.
 
     Args:
         features (Tensor[N, D] or Tensor[K, N, D]): samples, shared by all SVMs or one set for each.
@@ -43,8 +45,17 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     for step in range(steps):
         updated = torch.addcmul(ahead, rates, signs - ahead @ samples @ transposed).clamp(low, high)
         duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
+        if (step + 1) % _CHECK_EVERY == 0 and _converged(duals, samples, costs):
+            break
     solution = (duals @ samples)[:, 0]
     return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
+
+
+def _converged(duals: Tensor, samples: Tensor, costs: Tensor) -> bool:
+    solution = duals @ samples
+    penalty = solution.square().sum(2) / 2
+    objective = penalty + (costs.abs() * (1 - costs.sign() * (solution @ samples.mT)).clamp(min=0)).sum(2)
+    return bool((objective <= 1.01 * (duals.abs().sum(2) - penalty)).all())
 
 
 def train_detectors(
@@ -57,7 +68,6 @@ def train_detectors(
     bias_scale: float = 10.0,
     slots: tuple[int, int] = (512, 2048),
     rounds: int = 4,
-    steps: int = 60,
 ) -> LinearSVMs:
     """Trains K SVMs on one pool of samples, with hard-negative mining. Positives cost twice as much as negatives.
 
@@ -80,7 +90,7 @@ def train_detectors(
     for done in range(1, rounds + 1):
         negatives, is_negative = best(priority, negative, slots[1] * done // rounds)
         costs = cost * torch.cat([2.0 * is_positive, -1.0 * is_negative], 1)
-        svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, bias_scale=bias_scale, steps=steps)
+        svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, bias_scale=bias_scale)
         if done < rounds:
             margins = svms.score(features).T
             held = torch.zeros_like(negative).scatter(1, negatives, is_negative)

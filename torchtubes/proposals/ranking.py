@@ -65,7 +65,7 @@ def best_boxes(extent: Tensor, score: Tensor, shifts: Tensor, min_side: int, cou
     Returns:
         The xyxy boxes (Tensor[B, count, 4]), best first and padded with zeros, and which of them are real.
     """
-    steps = torch.tensor((_DUPLICATE_STEP, *_CROWD_STEPS), dtype=torch.float32, device=score.device)
+    steps = torch.stack([shifts.new_full((), step) for step in (_DUPLICATE_STEP, *_CROWD_STEPS)])  # no upload
     score = score * ((extent[:, :2] + extent[:, 2:]).amin(1) >= min_side)
     boxes, score = _best(torch.cat([-extent[:, :2], extent[:, 2:]], 1), score, score.shape[1])
     boxes, score = _best(boxes, score * leads(cells(boxes, steps[:1], shifts[:1]))[:, 0], _SHORTLIST * count)
