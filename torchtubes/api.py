@@ -108,4 +108,4 @@ def discover(
         )
     run = {"box": list(mark), "frame": frame, "extraction": extraction}
     run |= {"version": __version__, "device": str(target), "decoder": decoder}
-    return replace(tubes, settings=asdict(settings) | run).to(video.device if isinstance(video, Tensor) else target)
+    return replace(tubes, settings=asdict(settings) | run).to(video.device if isinstance(video, Tensor) else "cpu")

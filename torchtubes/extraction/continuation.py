@@ -24,9 +24,9 @@ def carry_over(paths: Paths, scores: Tensor, previous: WindowTubes) -> tuple[Pat
     continued = (masked_mean(overlap, previous.visible[:, None]) > 0.3) & (scores >= KEEP_SCORE)
     rows = ((previous.scores >= KEEP_SCORE) & previous.visible.any(1) & ~continued.any(1)).nonzero()[:, 0]
     boxes = F.pad(previous.boxes[rows], (0, 0, 0, length - shared))
-    known, quality = (F.pad(part[rows], (0, length - shared)) for part in (previous.visible, previous.box_scores))
+    known = F.pad(previous.visible[rows], (0, length - shared))
     steps = F.pad(centres(boxes).diff(dim=1) * (known[:, 1:] & known[:, :-1])[..., None], (0, 0, 1, 0))
-    carried = Paths(boxes, known, quality * known, steps, -steps)
+    carried = Paths(boxes, known, previous.scores[rows, None] * known, steps, -steps)
     return Paths(*map(torch.cat, zip(paths, carried, strict=True))), torch.cat([scores, previous.scores[rows]])
 
 
@@ -98,10 +98,10 @@ def complete(paths: Paths, scores: Tensor, followed: Tensor, steady: Tensor, lik
     taken = (iom(boxes[:, None], boxes) > 0.7) & (iou(boxes[:, None], boxes) > 0.3) & rivals
     visible = paths.known | bridged | (held & ~(taken & (group != group[:, None])[..., None]).any(1))
 
+    # In each frame a group takes its best member's box: known ones rank above 2, the rest from 1.
     priority = (visible * (1 + paths.known + quality))[None] * members[..., None]
     best, source = priority.max(1)
-    weights = members * paths.known.sum(1)
-    scores = torch.maximum((members * scores).amax(1), tube_scores(_union(paths, source, best > 2)) * weights.any(1))
+    scores = torch.maximum((members * scores).amax(1), tube_scores(_union(paths, source, best > 2)))
     return WindowTubes(boxes[source, frames], best > 0, quality[source, frames].clamp(0, 1), scores)
 
 

@@ -20,6 +20,7 @@ from torchtubes.ops.hot import map_chunks
 from torchtubes.ops.stages import stage
 
 _TRACK_SPACING = 8  # pixels
+_NOISE = 0.05  # tubes that score less would only pile up in a long video's result
 _EVERYTHING = Recipe()
 
 
@@ -61,7 +62,7 @@ def default_tubes(window: Window, stages: Stages, previous: WindowTubes, recipe:
         liked = torch.eye(len(scores), device=scores.device)[..., None] * paths.known
     with stage("linking"):
         tubes = complete(paths, scores, followed, unchanged(paths, followed, colours, foreground.probability), liked)
-    return tubes._replace(boxes=tubes.boxes * scale + offset)
+    return tubes._replace(boxes=tubes.boxes * scale + offset, visible=tubes.visible & (tubes.scores > _NOISE)[:, None])
 
 
 def _both_flows(window: Window) -> Tensor:

@@ -146,7 +146,7 @@ class TubeExtractor(nn.Module):
         """Returns a video's tubes, best first, or a list of results for a list of videos.
 
         A video is a file, a folder of frames, a uint8 Tensor[T, 3, H, W] or a ``decord.VideoReader``. The work
-        runs on the extractor's device. A tensor's tubes come back on that tensor's device, others on the extractor's.
+        runs on the extractor's device. A tensor's tubes come back on that tensor's device, others on the CPU.
 
         Args:
             start_seconds, end_seconds: the time range to process.
@@ -165,7 +165,7 @@ class TubeExtractor(nn.Module):
             if len(reading.indices) < 2:
                 warnings.warn(f"{reading.video.name} gave one frame, and motion needs two frames.", stacklevel=1)
         results = [
-            replace(tubes, settings=dict(settings)).to(item.device if isinstance(item, Tensor) else self.device)
+            replace(tubes, settings=dict(settings)).to(item.device if isinstance(item, Tensor) else "cpu")
             for tubes, item in zip(found, sources, strict=True)
         ]
         return results if many else results[0]
