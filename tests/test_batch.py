@@ -68,6 +68,7 @@ def test_folders_are_searched_for_videos_and_frames(tmp_path):
     touch(tmp_path, "out/2.tubes.mp4", "out/report/1.jpg", "out/report/2.jpg")
     touch(tmp_path, "shot/f1.png", "shot/f2.png", "shot/f3.png", "shot/preview.mp4")
     touch(tmp_path, "phone/IMG_1.JPG", "phone/IMG_2.JPG", "phone/IMG_3.JPG", "phone/IMG_4.MOV")
+    touch(tmp_path, "coco/.torchtubes/origin", "coco/images/2_000000.jpg", "coco/images/2_000001.jpg")
     (tmp_path / "été" / "loop").symlink_to(tmp_path)
     jobs = find_videos([str(tmp_path), str(tmp_path / "10.mp4")], tmp_path / "out", pytest.fail)
     assert [job.name for job in jobs] == ["2", "10", "phone/IMG_4", "seq/img1", "shot", "shot/preview", "été/a b.v2"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchtubes.errors import InputError
-from torchtubes.io.results import OVERLAY_SUFFIX, SHEET_SUFFIX
+from torchtubes.io.results import EXPORT_RECORD, OVERLAY_SUFFIX, SHEET_SUFFIX
 from torchtubes.io.text import read_lines
 from torchtubes.io.video.paths import VIDEO_SUFFIXES, absolute, is_image, is_url, list_folder, longest_series
 
@@ -76,10 +76,16 @@ def _walk(folder: Path, root: Path, out: Path, seen: set[Path]) -> Iterator[Job]
     jobs = [Job(str(path), path.relative_to(root).with_suffix("").as_posix()) for path in videos]
     for subfolder in subfolders:
         jobs += _walk(subfolder, root, out, seen)
-    our_pictures = real.is_relative_to(out) and not root.resolve().is_relative_to(out)
-    if (_holds_frames(images, videos) and not our_pictures) or (images and folder == root and not jobs):
+    if (_holds_frames(images, videos) and not _is_ours(folder, root, out)) or (images and folder == root and not jobs):
         yield as_frames
     yield from jobs
+
+
+def _is_ours(folder: Path, root: Path, out: Path) -> bool:
+    """Whether the pictures in ``folder`` are this program's output, in the results or an export below ``root``."""
+    if folder.resolve().is_relative_to(out) and not root.resolve().is_relative_to(out):
+        return True
+    return any((root / parent / EXPORT_RECORD).is_dir() for parent in folder.relative_to(root).parents[:-1])
 
 
 def _holds_frames(images: list[Path], videos: list[Path]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError
 from torchtubes.export.format import digest
+from torchtubes.io.results import EXPORT_RECORD
 
 Plan = dict[str, str]  # relative path -> key: the digest of a text, or of the recipe for a picture
 
@@ -23,7 +24,7 @@ class Ledger:
 
     def __init__(self, out: Path) -> None:
         self.out = out
-        self._folder = out / ".torchtubes"
+        self._folder = out / EXPORT_RECORD
         self._vacated: set[Path] = set()
 
     def origin(self) -> dict[str, str]:

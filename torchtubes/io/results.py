@@ -12,6 +12,7 @@ RESULT_SUFFIX = ".tubes.json"
 FAILURE_SUFFIX = ".failed.json"
 OVERLAY_SUFFIX = ".tubes.mp4"
 SHEET_SUFFIX = ".tubes.jpg"
+EXPORT_RECORD = ".torchtubes"  # the hidden folder in which an export lists its files
 
 
 def find_results(folder: str | os.PathLike[str]) -> list[Path]:
