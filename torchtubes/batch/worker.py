@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -124,6 +125,7 @@ class _Heartbeat(threading.Thread):
 
 def _serve(connection: Connection, task: Task, device: torch.device, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    warnings.filterwarnings("ignore", ".* gave one frame")  # the outcome says so
     torch.set_num_threads(threads)
     heartbeat = _Heartbeat(connection)
     heartbeat.start()
