@@ -74,6 +74,11 @@ def test_a_list_gives_the_tubes_of_single_calls(device):
     assert extractor([]) == []
 
 
+def test_grey_frames_may_be_an_expanded_view(device):
+    extractor, frames = TubeExtractor("offline").to(device), clip()[:, :1].expand(-1, 3, -1, -1)
+    assert_same_tubes(extractor(frames), extractor(frames.contiguous()), pixels=0.5)
+
+
 def test_the_chunk_size_follows_the_budget_and_does_not_shape_tubes():
     small, large = TubeExtractor("offline", memory_budget_gb=0.1), TubeExtractor("offline")
     assert (small.chunk, large.chunk) == (1, 4)
