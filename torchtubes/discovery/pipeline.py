@@ -30,7 +30,7 @@ def discover_tubes(
         passes.reverse()
 
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        generator = torch.Generator(device).manual_seed(settings.seed)
+        generator = torch.Generator().manual_seed(settings.seed)  # on the CPU, so that every device draws alike
         kind = PaperMethod if settings.preset == "paper" else DefaultMethod
         method = kind(torch.tensor(box, dtype=torch.float32, device=device), settings, ledger, generator)
         for direction, blocks in passes:

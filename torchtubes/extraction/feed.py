@@ -72,7 +72,8 @@ class _ReadAhead:
         if chunk is None or not (self.pin and chunk.frames.is_cpu):
             return chunk
         with torch.cuda.device(self.device):  # or pinning opens a context on the first GPU
-            return chunk._replace(frames=chunk.frames.pin_memory())
+            # Unlike pin_memory(), this also takes an expanded view, such as grey frames repeated three times.
+            return chunk._replace(frames=torch.empty_like(chunk.frames, pin_memory=True).copy_(chunk.frames))
 
     def next(self) -> Chunk | None:
         self.pending.append(self.thread.submit(self._read))

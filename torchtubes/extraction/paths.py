@@ -16,7 +16,7 @@ from torchtubes.ops.votes import contains, count_votes
 
 MAX_PATHS = 32
 REACH = 12  # a link may skip one frame fewer than this
-_BREAK_EVEN = 0.25  # the quality at which a box adds nothing to a path
+_BREAK_EVEN = 0.2  # the quality at which a box adds nothing to a path
 _MIN_TOTAL = 1.0
 
 
@@ -83,7 +83,7 @@ def _vote_gains(
 @hot
 def _gains(agreement: Tensor, best_arrival: Tensor, best_departure: Tensor) -> Tensor:
     skipped = torch.arange(agreement.shape[2] - 1, -1, -1, device=agreement.device)[:, None]
-    floor = (torch.minimum(best_arrival[..., None, None], best_departure[:, None]) - 0.2).clamp(min=0.25)
+    floor = (torch.minimum(best_arrival[..., None, None], best_departure[:, None]) - 0.2).clamp(min=0.15)
     return torch.where(agreement > floor, agreement - 1 - 0.03 * skipped, -torch.inf)
 
 

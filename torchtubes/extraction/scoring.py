@@ -13,7 +13,7 @@ def tube_scores(paths: Paths) -> Tensor:
     A few frames of good boxes can be chance, so the mean quality is shrunk as if three more had none.
     """
     count = paths.known.sum(1)
-    confidence = (20 * (paths.quality.sum(1) / (count + 3) - 0.53)).sigmoid()
+    confidence = (20 * (paths.quality.sum(1) / (count + 3) - 0.5)).sigmoid()
     # Among sure tubes, large and lasting ones lead: they make the better samples.
     side = masked_mean(area(paths.boxes).sqrt(), paths.known)
     return confidence * (0.7 + 0.3 * side / (side + 50) * count / (count + 10))

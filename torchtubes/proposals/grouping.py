@@ -59,7 +59,8 @@ def describe(graph: Graph, labels: Tensor, bins: Tensor, width: int) -> tuple[Gr
     x, y = pixel % width, pixel // width
     sides = torch.stack([-x, -y, x + 1, y + 1]).float().expand(graphs, 4, -1)
     extent = fold(sums.new_full((graphs, 4, regions), -torch.inf), labels, sides, "amax")
-    return graph._replace(sums=torch.cat([sums[:, :1], counts.view(graphs, -1, regions), sums[:, 4:]], 1)), extent
+    sums = torch.cat([sums[:, :1], counts.view(graphs, -1, regions), sums[:, 4:]], 1)
+    return Graph(sums, *graph[1:]), extent  # compiled, torch 2.11 gets ``_replace`` wrong
 
 
 def group_cost(graph: Graph, joint: Tensor, pixels: int) -> Tensor:

@@ -27,13 +27,13 @@ def draw_example(image: Tensor, box: Tensor, layout: Layout, generator: torch.Ge
     positives = describe(torch.cat([own, own.flip(-1)]))
     misfits = _jitter(box, 4 * _MISFITS * repeats, 0.6, 0.8, generator)
     misfits = misfits[(iou(misfits, box) > 0.45).int().argsort(stable=True)[: _MISFITS * repeats]]
-    draws = torch.rand(_NEGATIVES * repeats, 3, generator=generator, device=box.device)
+    draws = torch.rand(_NEGATIVES * repeats, 3, generator=generator, device="cpu").to(box.device)
     negatives = boxes_at(draws[:, :2] * extent_of(image), sizes_of(box) * 2 ** (2 * draws[:, 2:] - 1))
     others = (describe(cut(boxes)).appearance for boxes in (misfits, negatives))
     return Example(positives.appearance, next(others), next(others), positives.foreground)
 
 
 def _jitter(box: Tensor, count: int, shift: float, stretch: float, generator: torch.Generator) -> Tensor:
-    draws = 2 * torch.rand(count, 4, generator=generator, device=box.device) - 1
+    draws = 2 * torch.rand(count, 4, generator=generator, device="cpu").to(box.device) - 1
     growth = stretch * (draws[:, 2:3] + draws[:, 3:] * box.new_tensor([0.3, -0.3]))
     return boxes_at(centres_of(box) + shift * sizes_of(box) * draws[:, :2], sizes_of(box) * growth.exp())

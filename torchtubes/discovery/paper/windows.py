@@ -60,7 +60,7 @@ def random_windows(
     scales: tuple[float, ...] = (1.0,),
 ) -> Tensor:
     """``count`` windows, ``scales`` times the size of ``box``, that overlap it little. A quarter lie near it."""
-    draws = torch.rand(16 * count, 2, generator=generator, device=box.device)
+    draws = torch.rand(16 * count, 2, generator=generator, device="cpu").to(box.device)
     size, near = sizes_of(box), torch.arange(len(draws), device=box.device)[:, None] % 4 == 0
     centres = torch.where(near, box[:2] + size * (3 * draws - 1), draws * extent_of(grey))
     windows = boxes_at(centres, size * box.new_tensor(scales).repeat(len(draws))[: len(draws), None])
@@ -70,6 +70,6 @@ def random_windows(
 
 def shifted_windows(box: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """``count`` copies of ``box``, each moved 1 to 4 pixels."""
-    lengths, turns = torch.rand(2, count, generator=generator, device=box.device)
+    lengths, turns = torch.rand(2, count, generator=generator, device="cpu").to(box.device)
     shifts = torch.view_as_real(torch.polar(1 + 3 * lengths, 2 * math.pi * turns))
     return box + shifts.repeat(1, 2)
