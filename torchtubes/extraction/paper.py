@@ -12,7 +12,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import corner_strength, fit_homographies, flow_matches
 from torchtubes.motion.tracks import Votes, track_votes
 from torchtubes.ops.boxes import iou, take
-from torchtubes.ops.hot import map_chunks
+from torchtubes.ops.hot import map_chunks, pad_for_compiler
 from torchtubes.ops.stages import stage
 from torchtubes.ops.svm import train_detectors
 from torchtubes.ops.votes import count_votes, density
@@ -49,7 +49,7 @@ def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> Window
 
     with stage("svm"):
         first = _detect(flow_tubes.boxes, flow_tubes.spans, pool, usable, features, stages)
-        pieces, spans, parents = _split(first[0], flow_tubes.votes, flow_tubes.thresholds)
+        pieces, spans, parents = _split(first[0], flow_tubes.votes, flow_tubes.thresholds, stages.chunk)
         second = _detect(pieces, spans, pool, usable[parents], features, stages)
 
     margins, winner = first[1].max(0, keepdim=True)
@@ -96,12 +96,13 @@ def _detect(
     return take(pool, best.T).transpose(0, 1), margins
 
 
-def _split(tubes: Tensor, votes: Votes, thresholds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _split(tubes: Tensor, votes: Votes, thresholds: Tensor, chunk: int) -> tuple[Tensor, Tensor, Tensor]:
     """Cuts tubes at weak links, and returns the longest pieces' boxes, spans and parent tubes."""
-    first, second = tubes.transpose(0, 1)[:-1], tubes.transpose(0, 1)[1:]
-    densities = density(count_votes(first, second, *votes), first, second).diagonal(dim1=1, dim2=2)
+    boxes = pad_for_compiler(tubes, _MAX_DETECTORS).transpose(0, 1)
+    first, second = boxes[:-1], boxes[1:]
+    densities = density(map_chunks(count_votes, chunk, first, second, *votes), first, second).diagonal(dim1=1, dim2=2)
     cut = (iou(first, second) < 0.5) | (densities < thresholds[:, None])
-    piece = F.pad(cut.T.cumsum(1), (1, 0))  # [K, T]
+    piece = F.pad(cut.T[: len(tubes)].cumsum(1), (1, 0))  # [K, T]
     spans = (piece[:, None] == torch.arange(piece.shape[1], device=piece.device)[:, None]).flatten(0, 1)
     lengths = spans.sum(1)
     count = min(_MAX_DETECTORS, int((lengths >= MIN_CHAIN_BOXES).sum()))
