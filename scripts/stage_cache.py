@@ -18,7 +18,7 @@ class CachedStage(nn.Module):
     def __init__(self, stage: nn.Module, folder: Path, settings: str) -> None:
         super().__init__()
         package = Path(inspect.getfile(type(stage))).parent
-        sources = sorted([*package.glob("*.py"), package.parent / "ops" / "images.py"])
+        sources = sorted([*package.glob("*.py"), *package.parent.glob("ops/*.py")])
         self.stage, self.folder = stage, folder
         self.salt = b"".join([settings.encode(), repr(stage).encode(), *map(Path.read_bytes, sources)])
 

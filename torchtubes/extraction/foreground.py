@@ -11,6 +11,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow
 from torchtubes.ops.hot import hot, map_chunks
 from torchtubes.ops.images import box_blur, length, max_blur, warp
+from torchtubes.ops.kernels import pad_edges
 
 _COLOUR_BINS = (16, 24, 24)
 _CHANGE_BINS = 12  # the last is for pixels whose background no other frame shows
@@ -119,7 +120,7 @@ def _combine(saliency: Tensor, evidence: Tensor, colours: Tensor) -> Tensor:
     height, width = colours.shape[-2:]
 
     def neighbours(images: Tensor) -> list[Tensor]:
-        padded = F.pad(images, (3, 3, 3, 3), mode="replicate")
+        padded = pad_edges(images, 3)
         corners = [(3 + dy, 3 + dx) for step in (-3, -1, 1, 3) for dy, dx in ((step, 0), (0, step))]
         return [padded[..., top : top + height, left : left + width] for top, left in corners]
 

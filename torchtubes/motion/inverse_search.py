@@ -8,6 +8,7 @@ from torchtubes.motion.camera import shows_camera, texture
 from torchtubes.motion.variational import smooth_flow
 from torchtubes.ops.hot import hot
 from torchtubes.ops.images import box_blur, gradients, median_blur, opponent_colours, pixel_grid, sample, warp
+from torchtubes.ops.kernels import pad_edges
 
 _WINDOW = 2  # radius of the patch around each pixel
 _NOISE = 0.01  # differences in intensity below this say nothing about motion
@@ -73,7 +74,7 @@ def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> 
     """Adds to each pixel's flow the whole-pixel shift, up to ``reach``, that matches its patch best."""
     side, (height, width) = 2 * reach + 1, source.shape[-2:]
     flow = box_blur(flow, 1)
-    padded = F.pad(warp(target, flow), (reach,) * 4, mode="replicate")
+    padded = pad_edges(warp(target, flow), reach)
     moved = padded.unfold(2, height, 1).unfold(3, width, 1)  # [B, C, side, side, H, W]
     costs = box_blur((moved - source[:, :, None, None]).abs_().sum(1).flatten(1, 2), _WINDOW)
     shifts = (pixel_grid(moved[0, 0, :, :, 0, 0]) - reach).view(2, side * side)
@@ -86,7 +87,7 @@ def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> 
 def _adopt_neighbours(source: Tensor, target: Tensor, flow: Tensor, distance: int) -> Tensor:
     """Lets each pixel take the flow of a neighbour ``distance`` away, which pulls motion edges onto object edges."""
     height, width = flow.shape[-2:]
-    grid, padded = pixel_grid(flow), F.pad(flow, (distance,) * 4, mode="replicate")
+    grid, padded = pixel_grid(flow), pad_edges(flow, distance)
     lowest = _patch_cost(source, warp(target, flow)) - 0.1 * _NOISE
     for dx, dy in _DIRECTIONS:
         left, top = distance * (1 + dx), distance * (1 + dy)

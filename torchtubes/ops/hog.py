@@ -3,13 +3,14 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from torchtubes.ops.kernels import pad_edges
 
 
 def strongest_gradients(images: Tensor) -> tuple[Tensor, Tensor]:
     """Central differences (dx, dy), each Tensor[B, H, W], of the channel in which each pixel changes most."""
-    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    padded = pad_edges(images, 1)
     dx = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
     dy = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
     best_dx, best_dy = dx[:, 0], dy[:, 0]

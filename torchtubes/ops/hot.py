@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
@@ -47,6 +47,13 @@ def compiling(compiler: Compiler | None) -> Iterator[None]:
         yield
     finally:
         _compiler.reset(token)
+
+
+def eager_on_cpu(device: torch.device) -> AbstractContextManager[None]:
+    """Keeps Inductor off a block of sorts and scatters on the CPU, where its code is slower than eager."""
+    compiler = _compiler.get()
+    inductor = compiler is not None and compiler.options.get("backend", "inductor") == "inductor"
+    return compiling(None if inductor and device.type == "cpu" else compiler)
 
 
 def hot(function: Callable[Args, Result]) -> Callable[Args, Result]:

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchtubes.ops.kernels import grid_sample, pad_edges
+
 
 def pixel_grid(like: Tensor) -> Tensor:
     """The (x, y) of every pixel of ``like`` (Tensor[..., H, W]), as Tensor[2, H, W]."""
@@ -17,7 +19,7 @@ def sample(images: Tensor, x: Tensor, y: Tensor, *, outside: str = "border") -> 
     """Reads ``images`` (Tensor[B, C, H, W]) bilinearly at ``x`` and ``y`` (Tensor[B, h, w] each)."""
     height, width = images.shape[-2:]
     grid = torch.stack([x * (2 / width) + (1 / width - 1), y * (2 / height) + (1 / height - 1)], -1)
-    return F.grid_sample(images, grid, padding_mode=outside, align_corners=False)
+    return grid_sample(images, grid, outside)
 
 
 def warp(images: Tensor, flow: Tensor, *, outside: str = "border") -> Tensor:
@@ -28,7 +30,7 @@ def warp(images: Tensor, flow: Tensor, *, outside: str = "border") -> Tensor:
 def box_blur(images: Tensor, radius: int) -> Tensor:
     """The mean over a square of side 2·radius + 1, with edges repeated."""
     side = 2 * radius + 1
-    padded = F.pad(images, (radius,) * 4, mode="replicate")
+    padded = pad_edges(images, radius)
     if radius > 3:
         return F.avg_pool2d(F.avg_pool2d(padded, (1, side), 1), (side, 1), 1)
     # Slices add several times faster than pooling on the CPU, and fuse when compiled.
@@ -48,14 +50,14 @@ def median_blur(images: Tensor) -> Tensor:
     def middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
         return torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
 
-    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    padded = pad_edges(images, 1)
     rows = middle(padded[..., :-2], padded[..., 1:-1], padded[..., 2:])
     return middle(rows[..., :-2, :], rows[..., 1:-1, :], rows[..., 2:, :])
 
 
 def gradients(images: Tensor) -> tuple[Tensor, Tensor]:
     """Central differences along x and y."""
-    padded = F.pad(images, (1, 1, 1, 1), mode="replicate") * 0.5
+    padded = pad_edges(images, 1) * 0.5
     return padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
 
 
@@ -73,7 +75,7 @@ def opponent_colours(frames: Tensor) -> Tensor:
 def max_blur(images: Tensor, radius: int) -> Tensor:
     """The maximum over a square of side 2·radius + 1."""
     height, width = images.shape[-2:]
-    padded = F.pad(images, (radius,) * 4, mode="replicate")
+    padded = pad_edges(images, radius)
     rows = functools.reduce(torch.maximum, padded.unfold(2, height, 1).movedim(-1, 3).unbind(2))
     return functools.reduce(torch.maximum, rows.unfold(3, width, 1).unbind(3))
 

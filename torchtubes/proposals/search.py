@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes.errors import InputError
+from torchtubes.ops.hot import eager_on_cpu
 from torchtubes.proposals.colour import SPACES
 from torchtubes.proposals.grouping import group
 from torchtubes.proposals.pixels import histogram_bins, pixel_graph, pixel_planes
@@ -81,7 +82,7 @@ class SelectiveSearch(nn.Module):
 
         boxes = shifts.new_zeros(len(frames), self.max_boxes, 4)
         valid = frames.new_zeros(boxes.shape[:2], dtype=torch.bool)
-        with torch.autocast(frames.device.type, enabled=False):
+        with torch.autocast(frames.device.type, enabled=False), eager_on_cpu(frames.device):
             for start in range(0, len(frames), step):
                 rows = slice(start, start + step)
                 images = resize(frames[rows], [height, width]).contiguous()
