@@ -368,9 +368,21 @@ def test_fingerprint_follows_content_alone(folder, tmp_path_factory):
 
 def test_decord_matches_pyav(tmp_path):
     decord = pytest.importorskip("decord")
-    path = write_clip(tmp_path / "a.mp4", range(20), options={"g": "8"})
-    assert_shows(path, range(5, 20, 3), decoder="decord", start_seconds=0.5, stride=3)
-    assert_shows(decord.VideoReader(str(path)), range(5, 20, 3), start_seconds=0.5, stride=3)
+    path = write_clip(
+        tmp_path / "a.mp4", range(20), store=lambda pixels: np.tile(pixels, (1, 4, 1)), options={"g": "8"}
+    )
+    expected = read_all(path)[1][5::3]
+    for source in (path, decord.VideoReader(str(path))):
+        _, frames, indices, _ = read_all(source, decoder="decord", start_seconds=0.5, stride=3)
+        assert indices == [number_on(frame) for frame in frames] == list(range(5, 20, 3))
+        assert (frames.float() - expected).abs().mean() < 3
+
+
+def test_frames_that_decord_scrambles_are_refused(tmp_path):
+    decord = pytest.importorskip("decord")
+    path = write_clip(tmp_path / "a.mp4", store=lambda pixels: pixels[:, :24])
+    with pytest.raises(InputError, match="as narrow as 24 pixels"):
+        open_video(decord.VideoReader(str(path)))
 
 
 @pytest.mark.parametrize("name", ["browser.webm", "camcorder.ts", "trimmed.mp4"])

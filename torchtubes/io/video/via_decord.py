@@ -64,6 +64,8 @@ def _read(reader: Any, name: str, index: int) -> Tensor:
     except (RuntimeError, decord.DECORDError) as error:
         raise _misread(name, f"it cannot decode frame {index}") from error
     pixels = frame if isinstance(frame, Tensor) else torch.from_numpy(frame.asnumpy())  # by decord's global bridge
+    if pixels.shape[2] != 3:  # decord takes the padding of narrow rows for further channels
+        raise _misread(name, f"it scrambles frames as narrow as {pixels.shape[1]} pixels")
     return pixels.cpu().permute(2, 0, 1)
 
 
