@@ -29,7 +29,7 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
         features (Tensor[N, D] or Tensor[K, N, D]): samples, shared by all SVMs or one set for each.
         costs (Tensor[K, N]): positive for a positive sample, negative for a negative, zero to leave it out.
     """
-    samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale)
+    samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale).expand(len(costs), -1, -1)
     transposed, costs = samples.mT, costs[:, None]  # costs: [K, 1, N]
     signs, low, high = costs.sign(), costs.clamp(max=0), costs.clamp(min=0)
 
@@ -38,23 +38,24 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     probe = gains.sqrt()
     for _ in range(6):  # power iteration for the largest curvature
         probe = torch.nn.functional.normalize(probe, dim=-1)
-        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ transposed)
+        probe = gains.sqrt() * (gains.sqrt() * probe).bmm(samples).bmm(transposed)
     rates = gains / (1.1 * probe.norm(dim=-1, keepdim=True)).clamp(min=1e-12)
 
     duals = ahead = torch.zeros_like(costs)
     for step in range(steps):
-        updated = torch.addcmul(ahead, rates, signs - ahead @ samples @ transposed).clamp(low, high)
+        gradient = torch.baddbmm(signs, ahead.bmm(samples), transposed, alpha=-1)
+        updated = torch.addcmul(ahead, rates, gradient).clamp(low, high)
         duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
         if (step + 1) % _CHECK_EVERY == 0 and _converged(duals, samples, costs):
             break
-    solution = (duals @ samples)[:, 0]
+    solution = duals.bmm(samples)[:, 0]
     return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
 
 
 def _converged(duals: Tensor, samples: Tensor, costs: Tensor) -> bool:
-    solution = duals @ samples
+    solution = duals.bmm(samples)
     penalty = solution.square().sum(2) / 2
-    objective = penalty + (costs.abs() * (1 - costs.sign() * (solution @ samples.mT)).clamp(min=0)).sum(2)
+    objective = penalty + (costs.abs() * (1 - costs.sign() * solution.bmm(samples.mT)).clamp(min=0)).sum(2)
     return bool((objective <= 1.01 * (duals.abs().sum(2) - penalty)).all())
 
 
