@@ -72,7 +72,7 @@ def test_detection_tubes_are_cut_at_jumps_and_thin_votes():
     points = tube[0, :, None, :2] + 5
     cast = torch.ones(11, 1, dtype=torch.bool)
     cast[8] = cast[9] = False
-    _, spans, _ = _split(tube, Votes(points[:-1], points[1:], cast), torch.full((11,), 1e-3), chunk=4)
+    _, spans = _split(tube, Votes(points[:-1], points[1:], cast), torch.full((11,), 1e-3), chunk=4)
     assert [span.nonzero()[:, 0].tolist() for span in spans] == [[0, 1, 2, 3, 4], [5, 6, 7, 8]]
 
 

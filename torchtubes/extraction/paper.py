@@ -39,18 +39,19 @@ def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> Window
     if count == 0:
         return WindowTubes.none(window.forward, len(window.frames))
 
-    # A tube's own boxes join the proposals, for its own detector only.
+    # A tube's own boxes join the proposals as its detector's positives. Only proposals can be detected.
     pool = torch.cat([flow_tubes.proposals, flow_tubes.boxes.transpose(0, 1)], 1)
     own = torch.eye(count, dtype=torch.bool, device=pool.device)[:, None] & flow_tubes.spans[..., None]
     usable = torch.cat([flow_tubes.valid.expand(count, -1, -1), own], 2)
+    proposed = F.pad(flow_tubes.valid, (0, count))
     with stage("features"):
         features = map_chunks(stages.features, stages.chunk, window.frames, pool)
         features *= _FEATURE_NORM * usable[0].sum() / (features.norm(dim=2) * usable[0]).sum().clamp(min=1e-6)
 
     with stage("svm"):
-        first = _detect(flow_tubes.boxes, flow_tubes.spans, pool, usable, features, stages)
-        pieces, spans, parents = _split(first[0], flow_tubes.votes, flow_tubes.thresholds, stages.chunk)
-        second = _detect(pieces, spans, pool, usable[parents], features, stages)
+        first = _detect(flow_tubes.boxes, flow_tubes.spans, pool, usable, proposed, features, stages)
+        pieces, spans = _split(first[0], flow_tubes.votes, flow_tubes.thresholds, stages.chunk)
+        second = _detect(pieces, spans, pool, proposed, proposed, features, stages)
 
     margins, winner = first[1].max(0, keepdim=True)
     composite = take(first[0].transpose(0, 1), winner.T).transpose(0, 1), margins
@@ -84,20 +85,20 @@ def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
 
 
 def _detect(
-    tubes: Tensor, spans: Tensor, pool: Tensor, usable: Tensor, features: Tensor, stages: Stages
+    tubes: Tensor, spans: Tensor, pool: Tensor, usable: Tensor, proposed: Tensor, features: Tensor, stages: Stages
 ) -> tuple[Tensor, Tensor]:
-    """Trains one detector for each tube, and returns its best box and that box's margin in every frame."""
+    """Trains a detector for each tube on ``usable`` boxes, and returns each frame's best proposal and its margin."""
     overlap = iou(tubes[:, :, None], pool)  # [K, T, N]
     trainable = usable & spans[..., None]
     positive, negative = (trainable & (overlap >= 0.5)).flatten(1), (trainable & (overlap < 0.3)).flatten(1)
     order = stages.random_order(positive.shape[1], pool.device)
     svms = train_detectors(features.flatten(0, 1), positive, negative, order, cost=_COST)
-    margins, best = svms.score(features).permute(2, 0, 1).masked_fill(~usable, -torch.inf).max(2)
+    margins, best = svms.score(features).permute(2, 0, 1).masked_fill(~proposed, -torch.inf).max(2)
     return take(pool, best.T).transpose(0, 1), margins
 
 
-def _split(tubes: Tensor, votes: Votes, thresholds: Tensor, chunk: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Cuts tubes at weak links, and returns the longest pieces' boxes, spans and parent tubes."""
+def _split(tubes: Tensor, votes: Votes, thresholds: Tensor, chunk: int) -> tuple[Tensor, Tensor]:
+    """Cuts tubes at weak links, and returns the longest pieces' boxes and spans."""
     boxes = pad_for_compiler(tubes, _MAX_DETECTORS).transpose(0, 1)
     first, second = boxes[:-1], boxes[1:]
     densities = density(map_chunks(count_votes, chunk, first, second, *votes), first, second).diagonal(dim1=1, dim2=2)
@@ -107,8 +108,7 @@ def _split(tubes: Tensor, votes: Votes, thresholds: Tensor, chunk: int) -> tuple
     lengths = spans.sum(1)
     count = min(_MAX_DETECTORS, int((lengths >= MIN_CHAIN_BOXES).sum()))
     longest = lengths.argsort(descending=True, stable=True)[:count]
-    parents = longest // piece.shape[1]
-    return tubes[parents], spans[longest], parents
+    return tubes[longest // piece.shape[1]], spans[longest]
 
 
 def _rank(groups: list[tuple[Tensor, Tensor]]) -> WindowTubes:
