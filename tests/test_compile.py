@@ -7,6 +7,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torchtubes import TubeExtractor
 from torchtubes.ops.hot import Compiler, compiling
 from torchtubes.ops.votes import count_votes
+from torchtubes.proposals import SelectiveSearch
 
 
 def unsafe_for_cuda_graphs(graph):
@@ -29,7 +30,9 @@ def test_hot_functions_compile_whole_match_eager_and_serve_a_second_video(preset
         return make_boxed_func(graph)
 
     backend = aot_autograd(fw_compiler=record)
-    extractor = TubeExtractor(preset, weights=untrained_weights)
+    # Every round of the search is a graph to trace, so only one preset has its full search.
+    search = None if preset == "offline" else SelectiveSearch(size=64, spaces=["lab"], scales=[32], max_boxes=50)
+    extractor = TubeExtractor(preset, weights=untrained_weights, proposals=search)
     first, second = clip(10), clip(15, seed=2)
     expected = extractor([first, second])
     extractor.compile(backend=backend)

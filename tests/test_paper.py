@@ -76,10 +76,14 @@ def test_detection_tubes_are_cut_at_jumps_and_thin_votes():
     assert [span.nonzero()[:, 0].tolist() for span in spans] == [[0, 1, 2, 3, 4], [5, 6, 7, 8]]
 
 
-def test_the_composite_comes_first_boxes_every_frame_and_is_the_only_one_kept(device):
+def test_the_composite_comes_first_has_a_proposal_in_every_frame_and_is_the_only_one_kept(device):
     moving = SceneObject(path=((0.3, 0.5), (0.7, 0.5)), size=(0.5, 0.5))
     frames, truth = make_scene([moving], length=16, width=160, height=96)
-    tubes = TubeExtractor("paper", flow="inverse-search", features="hog").to(device)(frames)
+    extractor, proposals = TubeExtractor("paper", flow="inverse-search", features="hog").to(device), []
+    extractor.proposals.register_forward_hook(lambda _, inputs, found: proposals.append(found[0].cpu()))
+    tubes = extractor(frames)
+    nearest = (2 * tubes.boxes.cpu()[:, :, None] - torch.cat(proposals)).abs().amax(3).amin(2)  # frames are doubled
+    assert nearest.max() < 0.01
     assert tubes.keep.tolist() == [True] + [False] * (len(tubes) - 1)
     assert len(tubes) > 1
     assert tubes.visible.all()

@@ -74,7 +74,8 @@ class TubeExtractor(nn.Module):
         self.weight_hashes: dict[str, str] = {}
         self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
         self.features = features if isinstance(features, nn.Module) else self._build_features(weights)
-        self.proposals = SelectiveSearch.for_video(max_boxes=_PROPOSALS) if proposals is None else proposals
+        search = SelectiveSearch if preset == "paper" else SelectiveSearch.for_video  # `paper` has no other boxes
+        self.proposals = search(max_boxes=_PROPOSALS) if proposals is None else proposals
         given = {"flow": flow, "features": features, "proposals": proposals}
         self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
         self.method: Method = paper_tubes if preset == "paper" else default_tubes
