@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.io.truth import Truth
+from torchtubes.ops.kernels import grid_sample
 
 _COLOURS = ((0.9, 0.25, 0.15), (0.15, 0.35, 0.9), (0.95, 0.8, 0.15), (0.75, 0.2, 0.8), (0.1, 0.8, 0.8))
 _GROUND = (0.42, 0.5, 0.38)
@@ -119,4 +120,4 @@ def _along(path: Sequence[tuple[float, float]], phase: float) -> Tensor:
 def _sample(image: Tensor, offsets: Tensor, padding: str) -> Tensor:
     """``image`` at ``offsets [H, W, 2]``, in pixels from its centre."""
     grid = 2 * offsets / torch.tensor([image.shape[2], image.shape[1]])
-    return F.grid_sample(image[None], grid[None], padding_mode=padding, align_corners=False)[0]
+    return grid_sample(image[None], grid[None], padding)[0]

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
+from torchtubes.ops.kernels import grid_sample
+
 
 def centres_of(boxes: Tensor) -> Tensor:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
@@ -44,7 +46,7 @@ def crop(image: Tensor, boxes: Tensor, size: tuple[int, int], oversample: int = 
 
     xs, ys = positions(0, size[1] * oversample), positions(1, size[0] * oversample)
     grid = torch.stack(torch.broadcast_tensors(xs[:, None], ys[:, :, None]), -1)
-    patches = F.grid_sample(image.expand(len(boxes), -1, -1, -1), grid, padding_mode="border", align_corners=False)
+    patches = grid_sample(image.expand(len(boxes), -1, -1, -1), grid, "border")
     return F.avg_pool2d(patches, oversample) if oversample > 1 else patches
 
 

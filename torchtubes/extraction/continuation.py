@@ -11,6 +11,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import area, centres, clip, iom, iou, shift, sides, take
 from torchtubes.ops.components import graph_components
 from torchtubes.ops.images import pixel_grid, sample_boxes
+from torchtubes.ops.kernels import grid_sample
 from torchtubes.ops.linking import first_and_last, interpolate, masked_mean
 
 _MAX_HIDDEN = 32  # frames
@@ -50,7 +51,7 @@ def follow_flow(paths: Paths, flows: Tensor) -> Tensor:
     moving = torch.stack([frames >= last, frames >= length - 1 - first]).permute(2, 0, 1)[..., None, None] * scale
     offsets = [torch.zeros_like(points[:, :, :1])]
     for field, gate in zip(fields[:-1], moving, strict=False):
-        samples = F.grid_sample(field, points + offsets[-1], padding_mode="border", align_corners=False)
+        samples = grid_sample(field, points + offsets[-1], "border")
         offsets.append(offsets[-1].addcmul(gate, samples.permute(0, 2, 3, 1).sort(2).values[:, :, 4:5]))
     onward, back = shift(starts, torch.cat(offsets, 2) / scale)
     boxes = torch.where((frames > last)[..., None], onward, boxes)

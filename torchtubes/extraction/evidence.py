@@ -13,6 +13,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow, fit_homographies, flow_matches, periphery, shows_camera, texture
 from torchtubes.ops.hot import hot, map_chunks
 from torchtubes.ops.images import box_blur, geodesic_distance, length, max_blur, opponent_colours, pixel_grid, warp
+from torchtubes.ops.kernels import grid_sample
 
 MOTION_STRIDE = 4
 
@@ -110,7 +111,7 @@ def along_flow(ahead: Tensor, behind: Tensor, forward: Motion, backward: Motion,
     grids = ((pixel_grid(steps) + steps).movedim(2, -1) + 0.5) * (2 / size) - 1
     sums = [values[0]]
     for value, grid, gain in zip(values[1:], grids, gains, strict=True):
-        sums.append(value.addcmul(gain, F.grid_sample(sums[-1], grid, padding_mode="border", align_corners=False)))
+        sums.append(value.addcmul(gain, grid_sample(sums[-1], grid, "border")))
     ahead, behind = torch.stack(sums, 1)
     return ahead.flip(0), behind
 

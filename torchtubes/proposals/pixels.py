@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.ops.hot import hot
+from torchtubes.ops.kernels import pad_edges
 from torchtubes.proposals.colour import SPACES
 from torchtubes.proposals.graph import Graph, slots
 
@@ -53,7 +54,7 @@ def histogram_bins(planes: Tensor) -> Tensor:
     A texture bin is one of four gradient orientations at one of four strengths.
     """
     colour = planes[:, :3]
-    padded = F.pad(colour, (1, 1, 1, 1), mode="replicate")
+    padded = pad_edges(colour, 1)
     dx = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
     dy = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
     across, down = dx.abs(), dy.abs()

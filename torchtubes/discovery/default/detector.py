@@ -11,6 +11,7 @@ from torchtubes.discovery.default.features import CELL, MARGIN, Cells, Layout, d
 from torchtubes.discovery.patches import centres_of, resize, sizes_of
 from torchtubes.ops.boxes import iom, iou, take
 from torchtubes.ops.images import pixel_grid
+from torchtubes.ops.kernels import pad_edges
 from torchtubes.ops.svm import train_svms
 
 SCALES = tuple(2 ** (step / 3) for step in range(-3, 4))
@@ -87,9 +88,7 @@ class Detector:
         rows = max(self.layout.rows, round(height / (scale * self.size[1]) * self.layout.rows))
         columns = max(self.layout.columns, round(width / (scale * self.size[0]) * self.layout.columns))
         cells = describe(resize(pixels, (rows * CELL, columns * CELL)).contiguous() / 255)
-        scores = self.score(
-            Cells(*(F.pad(part, (MARGIN,) * 4, mode="replicate") for part in cells)), self.bias.new_full((), scale)
-        )
+        scores = self.score(Cells(*(pad_edges(part, MARGIN) for part in cells)), self.bias.new_full((), scale))
         peaks = scores.where(scores == F.max_pool2d(scores, 3, 1, 1), -1).flatten()
         best, where = peaks.topk(min(_CANDIDATES, len(peaks)))
         x, y = pixel_grid(scores).flatten(1)[:, where]

@@ -11,6 +11,7 @@ from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.patches import boxes_at, constant
 from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.images import pixel_grid
+from torchtubes.ops.kernels import pad_edges
 
 _FILTER, _COLOUR, _KIND = 0.6, 0.5, 0.2  # each cue's weight in the response
 _MOTION_SPREAD = 4.0  # cells
@@ -36,7 +37,7 @@ def locate(tracks: Tracks, expected: Tensor, image: Tensor, detector: Detector) 
     spread = _MOTION_SPREAD * (1 + 0.1 * tracks.hidden + 1 / tracks.age)[:, None, None]
     weighted = responses.relu() * (-offsets.square().sum(0) / (2 * spread**2)).exp()
     claims, where = (weighted * (weighted == F.max_pool2d(weighted, 3, 1, 1))).flatten(1).topk(_PEAKS)
-    padded = F.pad(responses, (1, 1, 1, 1), mode="replicate")
+    padded = pad_edges(responses, 1)
     across = _vertex(padded[:, 1:-1, :-2], responses, padded[:, 1:-1, 2:])
     down = _vertex(padded[:, :-2, 1:-1], responses, padded[:, 2:, 1:-1])
     shifts = take((offsets + torch.stack([across, down], 1)).flatten(2).mT, where)

@@ -13,6 +13,7 @@ from torchtubes.discovery.patches import constant, resize
 from torchtubes.motion.camera import fit_homographies, flow_matches, project
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.ops.images import box_blur, gradients, length
+from torchtubes.ops.kernels import grid_sample
 
 _CAMERA_PIXELS = 176 * 128
 _NOISE = 1 / 255
@@ -160,5 +161,5 @@ def _warp(halves: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
     x, y = project(cameras, torch.stack(torch.meshgrid(xs, ys, indexing="xy")).flatten(1)).nan_to_num(-2).unbind(1)
     coarse = torch.stack([x / width - 1, y / height - 1], 1).unflatten(2, (17, 17))
     grid = F.interpolate(coarse, (height, width), mode="bilinear", align_corners=True)
-    warped = F.grid_sample(halves, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+    warped = grid_sample(halves, grid.permute(0, 2, 3, 1), "border")
     return warped, (grid.abs().amax(1, keepdim=True) <= 1).float()
