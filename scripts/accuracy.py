@@ -13,13 +13,13 @@ from torchvision.transforms.v2.functional import resize
 
 from torchtubes import TubeExtractor, Tubes
 from torchtubes.evaluation.metrics import Scores, score_tubes
-from torchtubes.extraction.default import default_tubes
-from torchtubes.extraction.paper import flow_tubes_only
-from torchtubes.extraction.recipe import Recipe
-from torchtubes.extraction.window import Method
+from torchtubes.extraction.default.method import default_tubes
+from torchtubes.extraction.default.recipe import Recipe
+from torchtubes.extraction.paper.method import flow_tubes_only
 from torchtubes.io.truth import read_truth
 from torchtubes.io.video import open_video
 from torchtubes.settings import resolve_device
+from torchtubes.streaming.window import Method
 
 QUICK = ("car-shadow", "drift-chicane", "girl", "motocross-jump", "surf")
 HAS_BYSTANDERS = ("breakdance", "soapbox")  # who are not annotated, so precision leaves these out

@@ -24,7 +24,7 @@ from torchtubes.bench.tables import markdown_table
 from torchtubes.bench.timing import TOTAL, time_stages
 from torchtubes.io.video import open_video, read_frames
 from torchtubes.io.weights import load_network
-from torchtubes.ops.stages import stage
+from torchtubes.runtime.stages import stage
 
 SEARCH, ASSEMBLY = "OpenCV selective search", "usual assembly"
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from torchtubes.bench.timing import OTHER, TOTAL
-from torchtubes.ops.stages import watching
+from torchtubes.runtime.stages import watching
 
 MEASURES = ("launches", "views", "operations", "syncs", "uploads", "flops", "reduced_flops", "bytes")
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import resize
 
+from torchtubes.appearance.networks import AlexNetFeatures
 from torchtubes.bench.clips import read_clip
 from torchtubes.extraction.extractor import TubeExtractor
-from torchtubes.extraction.feed import working_size
-from torchtubes.features.networks import AlexNetFeatures
 from torchtubes.io.weights import NETWORKS
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.raft import RaftFlow
+from torchtubes.streaming.feed import working_size
 
 _PAIRS_AT_ONCE = 4
 

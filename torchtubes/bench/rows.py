@@ -11,7 +11,7 @@ from torchtubes.bench.timing import TOTAL, Spread, peak_memory, time_stages
 from torchtubes.evaluation import score_tubes
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.truth import Truth
-from torchtubes.ops.precision import Network
+from torchtubes.runtime.precision import Network
 from torchtubes.tubes import Tubes
 
 NOT_NETWORKS = "not networks"

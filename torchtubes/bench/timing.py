@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 
-from torchtubes.ops.stages import watching
+from torchtubes.runtime.stages import watching
 
 Result = TypeVar("Result")
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from torchtubes.io.truth import Truth
+from torchtubes.ops.matching import greedy_match
 from torchtubes.tubes import Tubes
 
 IOU_THRESHOLD = 0.5
@@ -80,7 +81,7 @@ def score_tubes(tubes: Tubes, truth: Truth) -> Scores:
     overlaps = iou.sum(2) / truth.visible.sum(1, keepdim=True).clamp(min=1)  # [N, K]
 
     matches = sum(_count_matches(frame) for frame in (iou[:, tubes.keep] >= IOU_THRESHOLD).unbind(2))
-    objects, own = _assign(overlaps * tubes.keep)
+    objects, own = greedy_match(overlaps * tubes.keep)
     offsets = (truth.boxes[objects] - boxes[own]).unflatten(2, (2, 2)).mean(2)
     return Scores(
         best_overlaps=overlaps[truth.visible.any(1)].cummax(1).values.tolist(),
@@ -116,18 +117,6 @@ def _count_matches(allowed: Tensor) -> int:
         return False
 
     return sum(place(row, set()) for row in options)
-
-
-def _assign(overlaps: Tensor) -> tuple[list[int], list[int]]:
-    """Gives objects (rows) a tube each for the whole clip, the best overlaps first."""
-    overlaps = overlaps.clone()
-    objects, tubes = [], []
-    while (overlaps > 0).any():
-        row, column = divmod(int(overlaps.argmax()), overlaps.shape[1])
-        objects.append(row)
-        tubes.append(column)
-        overlaps[row], overlaps[:, column] = 0, 0
-    return objects, tubes
 
 
 def _ratio(part: float, whole: int) -> float:

@@ -10,23 +10,23 @@ from typing import Any, Self, overload
 import torch
 from torch import Tensor, nn
 
+from torchtubes.appearance.handcrafted import HogColourFeatures
+from torchtubes.appearance.networks import AlexNetFeatures, TimmFeatures
 from torchtubes.errors import InputError
-from torchtubes.extraction.default import default_tubes
-from torchtubes.extraction.feed import Reading, feed
-from torchtubes.extraction.paper import paper_tubes
-from torchtubes.extraction.stitch import Stitcher
-from torchtubes.extraction.stream import flow_steps, windows
-from torchtubes.extraction.window import Method, Stages, WindowTubes
-from torchtubes.features.handcrafted import HogColourFeatures
-from torchtubes.features.networks import AlexNetFeatures, TimmFeatures
+from torchtubes.extraction.default.method import default_tubes
+from torchtubes.extraction.paper.method import paper_tubes
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.io.weights import load_network, load_timm
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.raft import RaftFlow
-from torchtubes.ops.hot import Compiler, compiling
-from torchtubes.ops.precision import Network
 from torchtubes.proposals import SelectiveSearch
+from torchtubes.runtime.hot import Compiler, compiling
+from torchtubes.runtime.precision import Network
 from torchtubes.settings import Settings, resolve_device
+from torchtubes.streaming.feed import Reading, feed
+from torchtubes.streaming.stitch import Stitcher
+from torchtubes.streaming.stream import flow_steps, windows
+from torchtubes.streaming.window import Method, Stages, WindowTubes
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 

@@ -7,8 +7,8 @@ from kornia.geometry import find_homography_dlt
 from torch import Tensor
 
 from torchtubes.ops.boxes import take
-from torchtubes.ops.hot import hot
 from torchtubes.ops.images import box_blur, gradients, pixel_grid
+from torchtubes.runtime.hot import hot
 
 _HYPOTHESES = 96
 _INLIER_PIXELS = 1.0

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
 from torchtubes.ops.images import box_blur, length, warp
+from torchtubes.runtime.hot import hot
 
 
 @hot

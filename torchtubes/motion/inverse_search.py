@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from torchtubes.motion.camera import shows_camera, texture
 from torchtubes.motion.variational import smooth_flow
-from torchtubes.ops.hot import hot
 from torchtubes.ops.images import box_blur, gradients, median_blur, opponent_colours, pixel_grid, sample, warp
 from torchtubes.ops.kernels import pad_edges
+from torchtubes.runtime.hot import hot
 
 _WINDOW = 2  # radius of the patch around each pixel
 _NOISE = 0.01  # differences in intensity below this say nothing about motion

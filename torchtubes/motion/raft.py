@@ -7,9 +7,9 @@ from torchvision.models.optical_flow import RAFT
 from torchvision.models.optical_flow.raft import upsample_flow
 
 from torchtubes.motion.inverse_search import sharpen_flow
-from torchtubes.ops.hot import hot
 from torchtubes.ops.images import pixel_grid, sample
-from torchtubes.ops.precision import Network
+from torchtubes.runtime.hot import hot
+from torchtubes.runtime.precision import Network
 
 
 class RaftFlow(Network):

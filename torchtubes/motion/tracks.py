@@ -10,8 +10,8 @@ from torch import Tensor
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import project
 from torchtubes.ops.boxes import take
-from torchtubes.ops.hot import hot, map_chunks
 from torchtubes.ops.images import pixel_grid, sample
+from torchtubes.runtime.hot import hot, map_chunks
 
 STEPS = 15
 _MAX_VOTES = 2048

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
 from torchtubes.ops.images import gradients, length, median_blur, pixel_grid, warp
+from torchtubes.runtime.hot import hot
 
 _SMOOTHNESS = 2.0
 _EDGE = 0.05  # a step in colour across which flow is nearly free to change

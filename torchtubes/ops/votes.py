@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.ops.boxes import area
-from torchtubes.ops.hot import hot
+from torchtubes.runtime.hot import hot
 
 
 def contains(boxes: Tensor, points: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
+from torchtubes.runtime.hot import hot
 
 _NEVER = torch.iinfo(torch.int64).max
 

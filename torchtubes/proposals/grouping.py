@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
 from torchtubes.proposals.graph import Graph, compact, contract, fold, gap, slots, take
 from torchtubes.proposals.pixels import BINS, MOTION_UNIT
 from torchtubes.proposals.ranking import objectness
+from torchtubes.runtime.hot import hot
 
 _HISTOGRAMS, _FLOW = slice(1, 1 + 6 * BINS), slice(1 + 6 * BINS, None)  # rows of Graph.sums, after the pixel count
 _WHOLE = 1024  # what each histogram is normalised to

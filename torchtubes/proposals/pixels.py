@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
 from torchtubes.ops.kernels import pad_edges
 from torchtubes.proposals.colour import SPACES
 from torchtubes.proposals.graph import Graph, slots
+from torchtubes.runtime.hot import hot
 
 BINS = 16  # per channel, for colour and for texture
 MOTION_UNIT = 32  # a flow difference of 1 counts as this many grey levels, and no difference counts for more

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
 from torchtubes.proposals.graph import sort_rows, take
 from torchtubes.proposals.pixels import MOTION_UNIT
+from torchtubes.runtime.hot import hot
 
 # A grid's cell holds boxes whose sides differ by up to exp(step) and whose centres are about as close.
 _DUPLICATE_STEP = 0.15

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes.errors import InputError
-from torchtubes.ops.hot import eager_on_cpu
 from torchtubes.proposals.colour import SPACES
 from torchtubes.proposals.grouping import group
 from torchtubes.proposals.pixels import histogram_bins, pixel_graph, pixel_planes
 from torchtubes.proposals.ranking import GRIDS, best_boxes
 from torchtubes.proposals.segmentation import segment
+from torchtubes.runtime.hot import eager_on_cpu
 
 _MIN_SIDE = 3  # pixels of the working image
 # Limits on one chunk of frames, which bound memory: graph nodes, and source pixels (a GPU resizes them as floats).

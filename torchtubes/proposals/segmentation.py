@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchtubes.ops.hot import hot
 from torchtubes.proposals.graph import Graph, compact, contract, gap
 from torchtubes.proposals.pixels import MOTION_UNIT
+from torchtubes.runtime.hot import hot
 
 _NOISE = 2  # grey levels; in a flat area it leaves size to decide
 _SLIVER = 0.05  # the soft minimum size, as a share of the mean region's

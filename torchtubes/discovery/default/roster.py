@@ -16,6 +16,7 @@ from torchtubes.discovery.patches import extent_of
 from torchtubes.discovery.pruning import moves_with_marked
 from torchtubes.discovery.settings import DiscoverySettings
 from torchtubes.ops.boxes import iom
+from torchtubes.ops.matching import greedy_match
 
 _SUPPORT = 0.7  # of the threshold: the score at which the detector still vouches for a track
 _NESTED = 0.7  # intersection over the smaller area
@@ -147,9 +148,5 @@ def _match_returns(tracks: Tracks, found: Tracks) -> dict[int, int]:
     colours = tracks.histograms[:, 0].sqrt() @ found.histograms[:, 0].sqrt().T
     growth = (found.sizes.prod(1).sqrt() / size).log().abs()
     possible = (tracks.hidden[:, None] > 0) & (distance < 1) & (colours > _SAME_COLOURS) & (growth < 0.5)
-    pairs = possible.nonzero()[(0.3 * distance - colours)[possible].argsort(stable=True)]
-    returns: dict[int, int] = {}
-    for row, column in pairs.tolist():
-        if row not in returns and column not in returns.values():
-            returns[row] = column
-    return returns
+    rows, columns = greedy_match((colours - 0.3 * distance) * possible)
+    return dict(zip(rows.tolist(), columns.tolist(), strict=True))

@@ -1,0 +1,220 @@
+import json
+import sys
+from itertools import count
+
+import pytest
+import torch
+
+from torchtubes import TubeExtractor
+from torchtubes.bench import run, timing
+from torchtubes.bench.clips import back_and_forth, generate_clip, read_clip
+from torchtubes.bench.counting import count_stages
+from torchtubes.bench.floor import Rates
+from torchtubes.bench.networks import UntrainedFlow
+from torchtubes.bench.plan import Plan, Variant
+from torchtubes.bench.rows import Row, agreement
+from torchtubes.bench.tables import format_report
+from torchtubes.bench.timing import Spread
+from torchtubes.cli import main
+from torchtubes.demo.scene import make_scene
+from torchtubes.motion.inverse_search import InverseSearchFlow
+from torchtubes.runtime.stages import stage
+from torchtubes.tubes import Tubes
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return generate_clip(8, tmp_path_factory.mktemp("clip"), 64, 64)
+
+
+@pytest.fixture
+def no_weights(monkeypatch, tmp_path):
+    monkeypatch.delenv("TORCHTUBES_WEIGHTS", raising=False)
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
+    monkeypatch.setattr("torchtubes.io.weights._download", lambda *_: pytest.fail("tried to download"))
+
+
+def bench(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(["bench", *map(str, arguments)])
+    return ended.value.code
+
+
+def test_a_stage_sums_its_blocks_and_the_rest_is_other(monkeypatch):
+    def work():
+        for name in ("a", "b", "a"):
+            with stage(name):
+                pass
+        return "result"
+
+    monkeypatch.setattr(timing.time, "perf_counter", count().__next__)
+    assert timing.time_stages(work, CPU) == ("result", {"a": 2, "b": 1, "other": 4, "total": 7})
+
+
+def test_peak_memory_belongs_to_the_call(device):
+    if device.type == "cpu" and sys.platform != "linux":
+        pytest.skip("needs /proc")
+    _, large = timing.peak_memory(lambda: torch.ones(50_000_000, device=device).sum(), device)
+    _, small = timing.peak_memory(lambda: None, device)
+    assert large - small == pytest.approx(0.2, abs=0.03)
+
+
+def test_operations_flops_and_bytes_are_counted_by_stage(device):
+    left, right = torch.ones(2, 3, device=device), torch.ones(5, 3, device=device)
+
+    def work():
+        with stage("product"):
+            product = left @ right.T
+        return product + left.new_tensor([1.0]).expand(2, 5)
+
+    counts = count_stages(work, device)
+    assert counts["product"] == {
+        **{"launches": 1, "views": 1, "operations": 2, "syncs": 0, "uploads": 0},
+        **{"flops": 2 * 2 * 3 * 5, "reduced_flops": 0, "bytes": 4 * (6 + 15 + 10)},
+    }
+    assert (counts["total"]["launches"], counts["total"]["uploads"]) == (2, 1)
+    assert counts["other"]["bytes"] == 4 * (10 + 1 + 10)
+
+
+@pytest.mark.parametrize(
+    ("work", "syncs"),
+    [
+        (lambda x: int(x.sum()), 1),
+        (lambda x: x.tolist(), 1),
+        (lambda x: x.cpu(), 1),
+        (lambda x: x[x > 1], 1),
+        (lambda x: x.nonzero(), 1),
+        (lambda x: x.unique(), 1),
+        (lambda x: x.repeat_interleave(x), 1),
+        (lambda x: x.repeat_interleave(x, output_size=6), 0),
+        (lambda x: x[x].where(x > 1, 0).repeat_interleave(2), 0),
+    ],
+)
+def test_synchronisations_are_counted(device, work, syncs):
+    values = torch.arange(4, device=device)
+    assert count_stages(lambda: work(values), device)["total"]["syncs"] == syncs
+
+
+def test_the_floor_takes_each_precision_at_its_own_rate():
+    assert Rates(10, 100, 4).seconds({"flops": 220, "reduced_flops": 200, "bytes": 20}) == (4, 5)
+
+
+def test_counts_use_the_chunk_size_of_a_gpu(monkeypatch):
+    monkeypatch.setattr(TubeExtractor, "device", torch.device("cuda"))
+    assert TubeExtractor("offline").chunk == run.CUDA_CHUNK
+
+
+def test_only_a_gpu_compiles_and_reduces_precision_unasked(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    assert Plan.choose(CPU).variants(4) == [Variant("float32", 4), Variant("float32", 4, from_file=True)]
+    plan = Plan.choose(torch.device("cuda"), chunks=(8, 32), files=None)
+    assert plan.files > 0
+    assert list(map(str, plan.variants(32))) == [
+        *("float32, chunk 32", "bfloat16, chunk 32", "float16, chunk 32", "float16, chunk 8"),
+        *("float16, chunk 32, from the file", "float16, chunk 32, compiled (inductor)"),
+    ]
+
+
+def test_a_clip_repeats_without_a_cut():
+    assert torch.stack(back_and_forth(torch.arange(3), 8)).tolist() == [0, 1, 2, 1, 0, 1, 2, 1]
+
+
+def test_an_untrained_network_runs_but_true_flow_comes_back(monkeypatch):
+    monkeypatch.setattr("torchtubes.bench.networks.working_size", lambda *size: size)
+    frames, calls = make_scene(length=7, height=128, width=128).frames, []
+    flow, wanted = UntrainedFlow(calls.append, frames), frames[[4, 5, 6, 5]]
+    torch.testing.assert_close(flow(wanted), InverseSearchFlow()(wanted), atol=0.05, rtol=0)
+    assert len(calls) == 1
+
+
+def test_agreement_is_the_overlap_of_kept_tubes():
+    def tubes(width, keep=True):
+        ones, boxes = torch.ones(1, 2), torch.tensor([0.0, 0, width, 10]).expand(1, 2, 4)
+        numbers = {"ids": torch.tensor([1]), "frames": torch.arange(2), "keep": torch.tensor([keep])}
+        return Tubes(boxes=boxes, visible=ones.bool(), box_scores=ones, scores=ones[:, 0], **numbers)
+
+    assert agreement(tubes(8), tubes(10)) == pytest.approx(0.8)
+    assert agreement(tubes(10, keep=False), tubes(10)) == 0
+    assert agreement(tubes(10), tubes(10, keep=False)) is None
+
+
+def test_a_compiled_row_is_set_against_its_eager_twin():
+    def row(variant, milliseconds):
+        spread = Spread.of([milliseconds])
+        times = {"first_call_seconds": 31, "warm_up_seconds": 30, "frames_per_second": spread}
+        return Row(variant=variant, milliseconds={"total": spread}, peak_gb=None, **times)
+
+    rows = [row(Variant("float16", 32), 9), row(Variant("float16", 8), 20)]
+    rows.append(row(Variant("float16", 32, compile={"backend": "inductor"}), 6))
+    machine = dict.fromkeys(["torchtubes", "torch", "device", "threads"])
+    about = {"clip": dict.fromkeys(["name", "frames", "width", "height"]), "settings": {"preset": "default"}}
+    text = format_report(run.Report(machine=machine, untrained_networks=False, repeats=1, rows=rows, **about))
+    assert "1.50×" in text
+    assert "pays after 10,000 frames" in text
+
+
+def test_the_command_writes_rows_counts_and_a_trace(device, clip, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(run, "COUNTED_FRAMES", 8)
+    monkeypatch.setattr(run, "generate_clip", lambda *_: clip)
+    options = ["--preset", "offline", "--device", device, "--repeats", 1, "--quick", "--decode", "--counts"]
+    assert bench(*options, "--json", tmp_path / "bench.json", "--trace", tmp_path / "trace.json") == 0
+
+    report = json.loads((tmp_path / "bench.json").read_text())
+    in_memory, from_file = report["rows"]
+    assert in_memory["accuracy"]["mBAO"] > 0.5
+    assert from_file["accuracy"]["agreement"] > 0.7
+    stages = {name: spread["median"] for name, spread in from_file["milliseconds"].items()}
+    total, rest = stages.pop("total"), stages.pop("not networks")
+    assert {"decode", "flow", "proposals", "features"} < stages.keys()
+    assert (sum(stages.values()), rest + stages["decode"]) == pytest.approx((total, total))
+    assert from_file["frames_per_second"]["median"] == pytest.approx(1000 / total)
+    assert f"{report['work']['per_frame']['total']['operations']:.1f}" in capsys.readouterr().out
+    assert '"stage:flow"' in (tmp_path / "trace.json").read_text()
+
+
+def test_without_weights_the_networks_are_timed_and_labelled(clip, no_weights, tmp_path, capsys):
+    assert bench(clip.path, "--device", "cpu", "--quick", "--repeats", 1, "--json", tmp_path / "bench.json") == 0
+    report, text = json.loads((tmp_path / "bench.json").read_text()), capsys.readouterr().out
+    assert report["untrained_networks"]
+    assert "UNTRAINED NETWORKS" in text
+    assert report["rows"][0]["accuracy"] is None
+    assert "svm" in report["rows"][0]["milliseconds"]  # which runs only when there are tubes
+
+
+def test_a_row_that_fails_costs_no_other(clip, monkeypatch, capsys):
+    def fails_when_large(extractor, variant, *rest, measure=run.measure_row):
+        if variant.chunk == 512:
+            raise torch.OutOfMemoryError("no room")
+        return measure(extractor, variant, *rest)
+
+    monkeypatch.setattr(run, "measure_row", fails_when_large)
+    options = ["--preset", "offline", "--device", "cpu", "--frames", 2, "--repeats", 1, "--quick"]
+    assert bench(clip.path, *options, "--chunk", 512, "--chunk", 2) == 1
+    printed = capsys.readouterr()
+    assert "2: float32, chunk 2" in printed.out
+    assert "chunk 512: OutOfMemoryError: no room" in printed.err
+
+
+def test_a_long_video_is_read_only_as_far_as_asked(clip):
+    start = read_clip(clip.path, 3)
+    assert (len(start.frames), start.end_seconds) == (3, pytest.approx(3 / 24))
+    assert read_clip(clip.path, 8).end_seconds is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--frames 1", "--frames must be at least 2"),
+        ("--chunk 0", "--chunk must be at least 1"),
+        ("--precision int8", "Unknown precision 'int8'"),
+        ("--compile --backend turbo", "Unknown backend 'turbo'"),
+        ("--preset best", "Unknown preset 'best'"),
+        ("absent.mp4", "absent.mp4"),
+        ("--frames 2 --weights absent", "do not exist"),
+    ],
+)
+def test_bad_options_get_a_message(arguments, words, capsys):
+    assert bench("--device", "cpu", *arguments.split()) == 1
+    assert words in capsys.readouterr().err

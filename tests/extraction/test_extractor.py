@@ -1,0 +1,153 @@
+"""What the extractor promises to the program that calls it."""
+
+import copy
+import threading
+
+import pytest
+import torch
+from device_check import strict_devices
+from small_clips import assert_same_tubes, clip
+
+import torchtubes
+from torchtubes import TubeExtractor
+from torchtubes.appearance.handcrafted import HogColourFeatures
+from torchtubes.demo.scene import make_scene
+from torchtubes.errors import InputError
+from torchtubes.streaming.feed import working_size
+from torchtubes.streaming.stream import Step, windows
+
+
+@pytest.fixture(scope="module", params=["default", "paper", "offline"])
+def extractor(request, untrained_weights):
+    return TubeExtractor(request.param, weights=untrained_weights)
+
+
+def test_the_same_seed_gives_the_same_tubes_whatever_the_callers_state(extractor, device):
+    extractor, frames = copy.deepcopy(extractor).to(device), clip().to(device)
+    torch.use_deterministic_algorithms(True)
+    try:
+        plain = extractor(frames)
+        torch.manual_seed(5)
+        state = torch.get_rng_state()
+        with torch.autocast(device.type, torch.bfloat16), torch.inference_mode():
+            assert_same_tubes(extractor(frames), plain)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert plain.boxes.device.type == device.type
+    assert plain.boxes.dtype == torch.float32
+    assert not plain.boxes.requires_grad
+
+
+def test_every_tensor_is_made_on_the_frames_device(extractor):
+    frames = clip(14)
+    frames[:, :, :6] = frames[:, :, -6:] = 0
+    windowed = copy.copy(extractor)
+    windowed.window_frames, windowed.overlap_frames = 10, min(4, extractor.overlap_frames)
+    with strict_devices():
+        tubes = windowed(frames)
+    assert tubes.keep.any()
+
+
+def test_a_parents_train_changes_nothing(untrained_weights):
+    state = torch.get_rng_state()
+    parent = torch.nn.ModuleList([TubeExtractor(weights=untrained_weights)]).train()
+    assert not any(module.training for module in parent[0].modules())
+    assert [parameter.requires_grad for parameter in parent.parameters()].count(True) == 0
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_list_gives_the_tubes_of_single_calls(device):
+    extractor, clips = TubeExtractor("offline").to(device), [clip(10), clip(7, seed=1), clip(9, width=96)]
+    for together, frames in zip(extractor(clips), clips, strict=True):
+        assert_same_tubes(together, extractor(frames), pixels=0.5)
+    assert extractor([]) == []
+
+
+def test_grey_frames_may_be_an_expanded_view(device):
+    extractor, frames = TubeExtractor("offline").to(device), clip()[:, :1].expand(-1, 3, -1, -1)
+    assert_same_tubes(extractor(frames), extractor(frames.contiguous()), pixels=0.5)
+
+
+def test_the_chunk_size_follows_the_budget_and_does_not_shape_tubes():
+    small, large = TubeExtractor("offline", memory_budget_gb=0.1), TubeExtractor("offline")
+    assert (small.chunk, large.chunk) == (1, 4)
+    assert small.describe() == large.describe()
+    assert_same_tubes(small(clip()), large(clip()), pixels=0.5)
+
+
+def test_boxes_are_in_source_pixels_and_frames_in_source_numbers():
+    frames, truth = make_scene(length=24, width=640, height=400, pan=(1, 0))
+    done = []
+    tubes = torchtubes.extract(frames[:16], preset="offline", stride=2, progress=done.append)
+    assert tubes.frames.tolist() == list(range(0, 16, 2))
+    assert (tubes.video.frames, tubes.video.width, tubes.settings["stride"], sum(done)) == (16, 640, 2, 8)
+    assert (tubes.boxes[:2, 4, None] - truth.boxes[:, 8]).abs().amax(2).amin(0).max() < 10
+
+
+def test_stages_can_be_passed_in():
+    calls = []
+
+    class Spy(HogColourFeatures):
+        def forward(self, frames, boxes):
+            calls.append(len(frames))
+            return super().forward(frames, boxes)
+
+    tubes = TubeExtractor("offline", features=Spy())(clip())
+    assert sum(calls) == 10
+    assert tubes.settings["features"] == "Spy"
+
+
+@pytest.mark.parametrize("preset", ["offline", "paper"])
+def test_the_shortest_clips(preset):
+    extractor = TubeExtractor(preset, flow="inverse-search", features="hog")
+    with pytest.warns(UserWarning, match="motion needs two frames"):
+        assert len(extractor(clip()[:1])) == 0
+    assert [extractor(clip()[:length]).boxes.shape[1] for length in (2, 3)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"preset": "fast"}, "preset 'fast'.*default, paper, offline"),
+        ({"flow": "farneback"}, "flow 'farneback'"),
+        ({"features": "vgg"}, "timm:NAME"),
+        ({"crops": "warped"}, "need a network"),
+        ({"device": "cuda:99"}, "--device cpu"),
+        ({"device": "gpu"}, "Unknown device"),
+    ],
+)
+def test_bad_options_name_the_remedy(options, message):
+    with pytest.raises(InputError, match=message):
+        torchtubes.extract(clip(2), **{"preset": "offline"} | options)
+
+
+@pytest.mark.parametrize("change", [lambda x: x.float(), lambda x: x.permute(0, 2, 3, 1), lambda x: x[0]])
+def test_bad_tensors_are_refused(change):
+    with pytest.raises(InputError, match=r"uint8|\[T, 3, H, W\]"):
+        torchtubes.extract(change(clip(2)), preset="offline")
+
+
+def test_a_failure_leaves_no_decoding_thread():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        TubeExtractor("offline")([clip(3), clip(3)], progress=interrupt)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("torchtubes-decode")]
+
+
+@pytest.mark.parametrize("size", [(16, 16), (2160, 3840), (1920, 1080), (16, 8192)])
+def test_working_sizes_suit_raft_and_are_bounded(size):
+    height, width = working_size(*size)
+    assert height % 16 == width % 16 == 0
+    assert min(height, width) >= 128
+    assert height * width <= 1.1 * 448 * 256
+
+
+def test_windows_overlap_within_shots_and_never_across():
+    flows = torch.zeros(1), torch.zeros(1)
+    steps = [Step(index >= 34, torch.tensor(index), None if index in (0, 25, 26, 34) else flows) for index in range(37)]
+    found = [(video, start, shared, window.frames.tolist()) for video, start, shared, window in windows(steps, 12, 4)]
+    spans = [(0, 0, 0, 0, 12), (0, 8, 4, 8, 20), (0, 16, 4, 16, 25), (0, 26, 0, 26, 34), (1, 0, 0, 34, 37)]
+    assert found == [(video, start, shared, list(range(a, b))) for video, start, shared, a, b in spans]

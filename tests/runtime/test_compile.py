@@ -1,0 +1,56 @@
+import pytest
+import torch
+from small_clips import assert_same_tubes, clip
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+
+from torchtubes import TubeExtractor
+from torchtubes.ops.votes import count_votes
+from torchtubes.proposals import SelectiveSearch
+from torchtubes.runtime.hot import Compiler, compiling
+
+
+def unsafe_for_cuda_graphs(graph):
+    """Operations that read a value back, take a shape from content, or upload a constant."""
+    tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    for node in graph.graph.nodes:
+        if node.target is torch.ops.aten.index.Tensor:
+            if any(index is not None and index.meta["val"].dtype == torch.bool for index in node.args[1]):
+                yield node
+        elif tags & set(getattr(node.target, "tags", ())) or node.target is torch.ops.aten.lift_fresh_copy.default:
+            yield node
+
+
+@pytest.mark.parametrize("preset", ["default", "offline", "paper"])
+def test_hot_functions_compile_whole_match_eager_and_serve_a_second_video(preset, untrained_weights):
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=record)
+    # Every round of the search is a graph to trace, so only one preset has its full search.
+    search = None if preset == "offline" else SelectiveSearch(size=64, spaces=["lab"], scales=[32], max_boxes=50)
+    extractor = TubeExtractor(preset, weights=untrained_weights, proposals=search)
+    first, second = clip(10), clip(15, seed=2)
+    expected = extractor([first, second])
+    extractor.compile(backend=backend)
+    assert_same_tubes(extractor(first), expected[0], pixels=0.5)
+    count = len(graphs)
+    assert_same_tubes(extractor(second), expected[1], pixels=0.5)
+    assert len(graphs) == count > 15
+    assert [node.stack_trace for graph in graphs for node in unsafe_for_cuda_graphs(graph)] == []
+    torch._dynamo.reset()
+
+
+def test_inductor_runs_a_hot_function_and_its_results_outlive_the_next_call(device):
+    def inputs():
+        corners, points = 20 * torch.rand(2, 5, 2), 40 * torch.rand(2, 50, 2)
+        boxes = torch.cat([corners, corners + 20], 2)
+        return [part.to(device) for part in (boxes, boxes, points, points + 1, torch.rand(2, 50) < 0.9)]
+
+    batches = [inputs() for _ in range(4)]
+    with compiling(Compiler(mode="reduce-overhead")):
+        counts = [count_votes(*batch) for batch in batches]
+    assert all(torch.equal(found, count_votes(*batch)) for found, batch in zip(counts, batches, strict=True))

@@ -1,0 +1,1 @@
+"""Compiling, precision and stage timing."""

@@ -1,0 +1,1 @@
+"""Frames to windows, and windows' tubes to one result. Every method shares it."""
