@@ -86,4 +86,4 @@ class Task:
 def _describe(tubes: Tubes) -> str:
     if len(tubes.frames) < 2:
         return "no tubes: there is one frame, and motion needs two frames"
-    return f"{int(tubes.keep.sum())} kept of {len(tubes)} tubes in {len(tubes.frames)} frames"
+    return tubes.summary()

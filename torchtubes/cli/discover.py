@@ -56,4 +56,4 @@ def discover(
     source = absolute(video)
     (job,) = assign_names([Job(str(source), source.name if source.is_dir() else source.stem)], out)
     tubes.save(path := out / f"{job.name}{RESULT_SUFFIX}")
-    typer.echo(f"{int(tubes.keep.sum())} kept of {len(tubes)} tubes in {len(tubes.frames)} frames. Wrote {path}")
+    typer.echo(f"{tubes.summary()}. Wrote {path}")

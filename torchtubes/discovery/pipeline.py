@@ -37,5 +37,5 @@ def discover_tubes(
             ledger.rewind(direction)
             method.follow(blocks())
         tubes = ledger.tubes(video.info, method.min_score, device)
-    timestamps = tubes.boxes.new_tensor(reader.timestamps, dtype=torch.float64) if reader.timestamps else None
+    timestamps = tubes.scores.new_tensor(reader.timestamps, dtype=torch.float64) if reader.timestamps else None
     return replace(tubes, timestamps=timestamps)

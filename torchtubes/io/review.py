@@ -32,9 +32,9 @@ def default_review(results: Path) -> Path:
 def tube_digests(tubes: Tubes) -> list[str]:
     """For each tube, a name that changes when its boxes do. An id alone can mean another object after a new run."""
     digests = []
-    for boxes, visible in zip(tubes.boxes, tubes.visible, strict=True):
+    for own in map(tubes.of_tube, range(len(tubes))):
         digest = hashlib.sha256(str(tubes.video.fingerprint).encode())
-        digest.update(tubes.frames[visible].numpy().tobytes() + boxes[visible].numpy().tobytes())
+        digest.update(tubes.frames[own.columns].numpy().tobytes() + own.boxes.numpy().tobytes())
         digests.append(digest.hexdigest()[:16])
     return digests
 

@@ -25,9 +25,10 @@ def draw_tubes(frame: Tensor, tubes: Tubes, column: int, size: tuple[int, int]) 
     """
     image = Image.fromarray(frame.permute(1, 2, 0).cpu().numpy()).resize(size, Image.Resampling.BILINEAR)
     canvas, line = ImageDraw.Draw(image), max(2, round(max(size) / 400))
-    scale = tubes.boxes.new_tensor([size[0] / frame.shape[2], size[1] / frame.shape[1]] * 2)
-    for row in reversed(tubes.visible[:, column].nonzero()[:, 0].tolist()):  # the best ends on top
-        left, top, right, bottom = (tubes.boxes[row, column] * scale).round().tolist()
+    here = tubes.in_frame(column)
+    scale = here.boxes.new_tensor([size[0] / frame.shape[2], size[1] / frame.shape[1]] * 2)
+    for row, box in zip(here.rows.flip(0).tolist(), here.boxes.flip(0), strict=True):  # the best ends on top
+        left, top, right, bottom = (box * scale).round().tolist()
         tube_id, kept = int(tubes.ids[row]), bool(tubes.keep[row])
         colour = tube_colour(tube_id) if kept else _NOT_KEPT
         corners = (left, top, max(left, right - 1), max(top, bottom - 1))

@@ -122,7 +122,7 @@ def _entry(
 
 
 def _span(tubes: Tubes, row: int) -> str:
-    if not (columns := tubes.visible[row].nonzero()[:, 0].tolist()):
+    if not (columns := tubes.of_tube(row).columns.tolist()):
         return "no box"
     first, last = columns[0], columns[-1]
     span = f"frames {int(tubes.frames[first])}–{int(tubes.frames[last])}"

@@ -24,9 +24,11 @@ def write_strips(tubes: Tubes, paths: list[Path], video_root: str | os.PathLike[
     wanted = defaultdict(list)  # by frame: which strip, which place in it, of how many, and the box
     for row, path in enumerate(paths):
         if not path.exists():
-            columns = _spread(tubes.visible[row].nonzero()[:, 0].tolist())
-            for place, column in enumerate(columns):
-                wanted[int(tubes.frames[column])].append((row, place, len(columns), tubes.boxes[row, column].tolist()))
+            own = tubes.of_tube(row)
+            shown = _spread(len(own))
+            for place, index in enumerate(shown):
+                frame = int(tubes.frames[own.columns[index]])
+                wanted[frame].append((row, place, len(shown), own.boxes[index].tolist()))
     if not wanted:
         return
     strips = {}
@@ -41,10 +43,10 @@ def write_strips(tubes: Tubes, paths: list[Path], video_root: str | os.PathLike[
                     strips.pop(row).save(temporary, "JPEG", quality=80)
 
 
-def _spread(columns: list[int]) -> list[int]:
-    if len(columns) <= THUMBNAILS:
-        return columns
-    return [columns[round(place * (len(columns) - 1) / (THUMBNAILS - 1))] for place in range(THUMBNAILS)]
+def _spread(count: int) -> list[int]:
+    if count <= THUMBNAILS:
+        return list(range(count))
+    return [round(place * (count - 1) / (THUMBNAILS - 1)) for place in range(THUMBNAILS)]
 
 
 def _thumbnail(image: Image.Image, box: list[float]) -> Image.Image:

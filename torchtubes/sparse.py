@@ -1,0 +1,50 @@
+"""Boxes as a list, so that memory follows their number and not tubes times frames."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBoxes:
+    """``N`` boxes, each with its place in a table of tubes by frames. Indexing selects boxes.
+
+    Attributes:
+        rows (Tensor[N]): each box's tube, as a place in ``tubes.ids``.
+        columns (Tensor[N]): each box's frame, as a place in ``tubes.frames``.
+        boxes (Tensor[N, 4]): xyxy in source pixels.
+        box_scores (Tensor[N]): confidence in each box, in 0..1.
+    """
+
+    rows: Tensor
+    columns: Tensor
+    boxes: Tensor
+    box_scores: Tensor
+
+    @classmethod
+    def from_dense(cls, boxes: Tensor, visible: Tensor, box_scores: Tensor) -> Self:
+        rows, columns = visible.nonzero(as_tuple=True)
+        return cls(rows, columns, boxes[rows, columns], box_scores[rows, columns])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: slice | Tensor) -> Self:
+        return type(self)(self.rows[index], self.columns[index], self.boxes[index], self.box_scores[index])
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(*(values.to(device) for values in vars(self).values()))
+
+    def spread(self, values: Tensor, shape: tuple[int, int]) -> Tensor:
+        """``values`` (Tensor[N, ...]) at their places in a table of zeros, Tensor[*shape, ...]."""
+        return values.new_zeros(*shape, *values.shape[1:]).index_put_((self.rows, self.columns), values)
+
+
+def expand_ranges(starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """Every number of each half-open range, in order: which range it is from, and the number (Tensor[M] each)."""
+    lengths = ends - starts
+    owners = torch.repeat_interleave(lengths)
+    shifts = starts - (lengths.cumsum(0) - lengths)
+    return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
