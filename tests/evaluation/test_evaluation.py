@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 
 from torchtubes.errors import InputError
 from torchtubes.evaluation import Scores, evaluate_folder, score_tubes
-from torchtubes.evaluation.output import as_json, as_svg, as_table
+from torchtubes.evaluation.output import as_json, as_svg, as_table, save_evaluation
 from torchtubes.io.truth import Truth, read_truth
 
 MOT = "1,7,11,21,30,40,1,-1,-1,-1\n3,7,12.5,21,30,40,1,-1,-1,-1\n3,2,1,1,5,5,1,-1,-1,-1\n"
@@ -61,7 +61,6 @@ def test_one_line_per_frame(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no true box"),
         (MOT + "4,7,1,1\n", "line 4 has 4 numbers, and line 1 has 10"),
         (MOT + "4,7,one,1,5,5\n", "line 4.*one"),
         ("0,1,1,1,5,5\n", "count from 1"),
@@ -174,6 +173,44 @@ def test_folder_as_table_json_and_curve(folders):
     ]
     curves = ElementTree.fromstring(as_svg(evaluation)).findall("{*}polyline")
     assert [curve.get("points").split()[0] for curve in curves] == ["60.0,195.0"] * 2
+
+
+def test_calibration_and_the_mean_over_clips(folders):
+    out, truth = folders
+    make_tubes(tube(score=0.25)).save(out / "still.tubes.json")
+    saved(truth / "still.txt", "")
+    evaluation = evaluate_folder(out, truth)
+    save_evaluation(evaluation, out)
+    document = json.loads((out / "evaluation.json").read_text())
+    assert document["clips"]["still"]["tubes"] == [{"id": 1, "score": 0.25, "keep": False, "right": 0, "counted": 10}]
+    assert document["calibration"] == [
+        {"score": 0.25, "share_right": 0, "boxes": 10},
+        {"score": 0.9, "share_right": 0.5, "boxes": 22},
+    ]
+    dots = ElementTree.parse(out / "calibration.svg").findall("{*}circle")
+    assert [(float(dot.get("cx")), float(dot.get("cy"))) for dot in dots] == [(197.5, 350), (555, 195)]
+    assert "still: still.txt has no rows, so every box counts as false." in evaluation.notes
+
+    document = json.loads(as_json(evaluate_folder(out, truth, every_frame=True)))
+    assert document["mean"]["f1"] == round((20 / 30 + 2 / 21) / 2, 4)
+    assert document["overall"]["f1"] == round(22 / 51, 4)
+
+
+def test_truth_without_any_object(tmp_path):
+    make_tubes(tube()).save(tmp_path / "a.tubes.json")
+    saved(tmp_path / "a.txt", "frame,id,left,top,width,height\n")
+    evaluation = evaluate_folder(tmp_path, tmp_path)
+    save_evaluation(evaluation, tmp_path)
+    assert as_table(evaluation).splitlines()[2].split() == [
+        "a",
+        *"-" * 8,
+        "0.000",
+        "-",
+        "0.000",
+        "-",
+        "-",
+        *["0.000"] * 2,
+    ]
 
 
 def test_truth_of_another_video_is_refused(folders):

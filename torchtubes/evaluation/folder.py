@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import torch
 
 from torchtubes.errors import InputError
-from torchtubes.evaluation.metrics import Scores, score_tubes
+from torchtubes.evaluation.metrics import IOU_THRESHOLD, Scores, score_tubes
 from torchtubes.io.results import FAILURE_SUFFIX, find_results, result_name
 from torchtubes.io.truth import Truth, read_truth
 from torchtubes.io.video.paths import is_image
@@ -30,12 +30,18 @@ class Evaluation:
 
 
 def evaluate_folder(
-    results: str | os.PathLike[str], truth: str | os.PathLike[str], *, no_precision: Collection[str] = ()
+    results: str | os.PathLike[str],
+    truth: str | os.PathLike[str],
+    *,
+    no_precision: Collection[str] = (),
+    iou: float = IOU_THRESHOLD,
+    every_frame: bool = False,
 ) -> Evaluation:
     """Scores each result that has truth of the same name. With one result, ``truth`` may be its file or masks.
 
     Args:
         no_precision: clips in which not every moving object is annotated, to leave out of precision.
+        iou, every_frame: as for :func:`score_tubes`.
     """
     root = Path(truth)
     if not root.exists():
@@ -56,8 +62,10 @@ def evaluate_folder(
     for name, source in sources.items():
         tubes, true = Tubes.load(paths[name]), read_truth(source)
         _check_fit(name, tubes, source, true)
-        scores = score_tubes(tubes, true)
+        scores = score_tubes(tubes, true, iou=iou, every_frame=every_frame)
         clips[name] = scores.without_precision() if name in no_precision else scores
+        if not len(true.frames):
+            notes.append(f"{name}: {source.name} has no rows, so every box counts as false.")
         if missed := int((~torch.isin(true.frames, tubes.frames)).sum()):
             notes.append(f"{name}: {missed} annotated frames were not processed, and count as misses.")
     for failure in sorted(Path(results).rglob(f"*{FAILURE_SUFFIX}")):
@@ -91,7 +99,7 @@ def _has_images(folder: Path) -> bool:
 
 
 def _check_fit(name: str, tubes: Tubes, source: Path, truth: Truth) -> None:
-    video, last = tubes.video, int(truth.frames[-1])
+    video, last = tubes.video, max(truth.frames.tolist(), default=-1)
     whole = tubes.settings.get("end_seconds") is None
     if whole and (last >= video.frames or truth.length not in (None, video.frames)):
         raise InputError(
