@@ -19,7 +19,7 @@ from torchtubes.ops.boxes import box_sums, iom, iou
 from torchtubes.ops.components import component_boxes, graph_components, mask_components
 from torchtubes.ops.linking import best_paths, interpolate
 from torchtubes.ops.svm import train_detectors, train_svms
-from torchtubes.ops.votes import adaptive_threshold, count_votes, density
+from torchtubes.ops.votes import adaptive_threshold, contains, count_votes, density
 from torchtubes.runtime.hot import Compiler, compiling, map_chunks
 
 seeds = st.integers(0, 10_000)
@@ -61,6 +61,19 @@ def test_votes_equal_a_brute_force_count(device):
         expected[frame, i, j] = sum(real and inside(p, a) and inside(q, b) for p, q, real in votes)
     assert expected.sum() > 50
     assert torch.equal(count_votes(*(x.to(device) for x in (first, second, sources, targets, cast))).cpu(), expected)
+
+
+@given(seeds, st.integers(1, 40), st.booleans())
+def test_votes_equal_the_matrix_product(seed, count, whole):
+    torch.manual_seed(seed)
+    first, second, sources, targets = (12 * torch.rand(2, *shape) for shape in ((7, 4), (count, 4), (200, 2), (200, 2)))
+    first[..., 2:] += 6
+    second[..., 2:] += 4  # some stay empty
+    if whole:  # shared edges, and votes on them
+        first, second, sources, targets = first.round(), second.round(), sources.round(), targets.round()
+    cast = torch.rand(2, 200) < 0.8
+    expected = (contains(first, sources) & cast[:, None]).float() @ contains(second, targets).float().mT
+    assert torch.equal(count_votes(first, second, sources, targets, cast), expected)
 
 
 def test_density_divides_by_the_summed_areas():
