@@ -55,11 +55,13 @@ def write_video(path, tint=0):
     return path
 
 
-def write_result(root, name, *tubes, tint=0, frames=range(FRAMES)):
+def write_result(root, name, *tubes, tint=0, frames=range(FRAMES), settings=None):
     """Writes ``root/videos/name.mp4`` and ``root/results/name.tubes.json``, and returns the results folder."""
     video = write_video(root / "videos" / f"{name}.mp4", tint)
     info = replace(open_video(video).info, frames=FRAMES)
-    make_tubes(*tubes, frames=frames, video=info).save(root / "results" / f"{name}.tubes.json")
+    replace(make_tubes(*tubes, frames=frames, video=info), settings=settings).save(
+        root / "results" / f"{name}.tubes.json"
+    )
     return root / "results"
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from device_check import strict_devices
@@ -7,6 +9,7 @@ from made_results import HEIGHT, WIDTH, make_tubes, tube, walker
 from torchvision.ops import box_iou
 
 from torchtubes.errors import InputError
+from torchtubes.ignoring import Ignored, Region
 from torchtubes.samples import Selection, select_samples
 
 
@@ -56,6 +59,27 @@ def test_boxes_are_clipped_and_those_without_area_dropped():
     assert select_samples(tubes, Selection()).boxes.tolist() == [[0, 10, WIDTH, HEIGHT]]
 
 
+def test_damaged_frames_are_no_samples():
+    tubes = make_tubes(tube())
+    samples = select_samples(replace(tubes, video=replace(tubes.video, damaged=((0, 2), (1, 3), (9, 12)))), Selection())
+    assert (samples.frames.tolist(), samples.left_out) == ([3, 4, 5, 6, 7, 8], {"damaged": 6})
+
+
+@pytest.mark.parametrize("score", [0.3, 0.9])
+def test_ignored_and_small_boxes_neither_label_nor_block(score):
+    tubes = make_tubes(tube([0]), tube([0, 1], box=[60, 0, 70, 8], score=score))
+    for options in {"min_size": 9}, {"ignored": Ignored.read([(64, 0, 67, 64), (67, 0, 99, 64)])}:
+        samples = select_samples(tubes, Selection(**options))
+        assert (samples.tube_ids.tolist(), samples.ignored_boxes.tolist()) == ([1], [[60, 0, 70, 8]])
+    assert chosen(tubes, min_size=8, ignored=Ignored.read((66, 0, 96, 64))) == chosen(tubes)
+
+
+def test_a_region_holds_for_its_frames():
+    samples = select_samples(make_tubes(tube(), tube(lane=1)), Selection(), regions=[Region([0, 32, 200, 64], 2, 3)])
+    assert samples.frames[samples.tube_ids == 2].tolist() == [0, 1, 4, 5, 6, 7, 8, 9]
+    assert samples.ignored_frames.unique().tolist() == [2, 3] and [0, 32, 96, 64] in samples.ignored_boxes.tolist()
+
+
 def test_duplicates_are_skipped_until_something_changes_or_a_second_passes():
     still = make_tubes(tube(range(60), box=walker(0)), tube(range(30, 33), box=walker(0, 1)), frames=range(60))
     assert list(chosen(still, skip_duplicates=True)) == [0, 25, 30, 33, 58]
@@ -80,6 +104,7 @@ def test_matches_a_loop_over_frames(specs):
     [
         {"min_score": 50},
         {"min_score": float("nan")},
+        {"min_size": -1},
         {"class_name": " "},
         {"class_name": "a", "class_from_folder": True},
     ],

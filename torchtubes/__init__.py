@@ -1,5 +1,6 @@
 """Find the moving objects in unlabelled video and turn them into detector training data."""
 
+from torchtubes import export
 from torchtubes.api import discover, extract
 from torchtubes.errors import TorchtubesError
 from torchtubes.extraction.extractor import TubeExtractor
@@ -16,6 +17,7 @@ __all__ = [
     "Tubes",
     "__version__",
     "discover",
+    "export",
     "extract",
     "selective_search",
 ]

@@ -6,6 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torchtubes.ops.boxes import iou
+
+_BOXES_AT_ONCE = 4096  # each is compared with every box of its frame
+
 
 @dataclass(frozen=True, eq=False)
 class SparseBoxes:
@@ -48,3 +52,18 @@ def expand_ranges(starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     owners = torch.repeat_interleave(lengths)
     shifts = starts - (lengths.cumsum(0) - lengths)
     return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
+
+
+def overlapping_pairs(first: SparseBoxes, second: SparseBoxes, min_iou: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The boxes that overlap in one frame: places in ``first``, ascending, places in ``second``, and their IoU."""
+    columns, order = second.columns.sort(stable=True)
+    found = []
+    for places in torch.arange(len(first), device=columns.device).split(_BOXES_AT_ONCE):
+        own = first.columns[places]
+        owners, others = expand_ranges(torch.searchsorted(columns, own), torch.searchsorted(columns, own, right=True))
+        owners, others = places[owners], order[others]
+        overlap = iou(first.boxes[owners], second.boxes[others])
+        enough = overlap >= min_iou
+        found.append((owners[enough], others[enough], overlap[enough]))
+    owners, others, overlap = map(torch.cat, zip(*found, strict=True))
+    return owners, others, overlap

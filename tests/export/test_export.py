@@ -26,7 +26,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.datasets import CocoDetection, ImageFolder, wrap_dataset_for_transforms_v2
 
-from torchtubes import Tubes
+from torchtubes import TubeDataset, Tubes
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
@@ -76,13 +76,13 @@ def test_coco_reads_back(results, out):
     assert evaluation.stats[0] == pytest.approx(1)
 
 
-def test_coco_splits_by_video_and_copies_stay_together(results, out):
+def test_coco_splits_by_video_and_a_copy_counts_once(results, out):
     shutil.copy(results / "cats/clip.tubes.json", results / "copy.tubes.json")
     export_dataset(results, out, "coco", val_fraction=0.1)
     sides = [COCO(out / f"annotations_{side}.json").dataset for side in ("train", "val")]
     names = sorted([video["name"] for video in side["videos"]] for side in sides)
-    assert names == [["cats/clip", "copy"], ["dogs/clip"]]
-    assert sorted(len(side["annotations"]) for side in sides) == [3, 20]
+    assert names == [["cats/clip"], ["dogs/clip"]]
+    assert sorted(len(side["annotations"]) for side in sides) == [3, 10]
 
 
 def test_yolo_reads_back(results, out):
@@ -107,18 +107,60 @@ def test_yolo_values_stay_within_one(tmp_path, out):
 
 
 def test_mot_reads_back(results, out):
-    export_dataset(results, out, "mot")
+    export_dataset(results, out, "mot", class_from_folder=True)
     (sequence,) = out.glob("train/cats*")
     truth = motmetrics.io.loadtxt(sequence / "gt/gt.txt", fmt="mot15-2D", min_confidence=1)
-    assert list(truth.index[-4:]) == [(9, 1), (9, 2), (10, 1), (10, 2)]
+    assert list(truth.index[-4:]) == [(7, 1), (7, 2), (8, 1), (8, 2)]
     assert len(truth) == 10
+    places = dict(np.loadtxt(sequence / "frames.csv", int, delimiter=",", skiprows=1))
     for (frame, _), row in truth.iterrows():
         image = Image.open(sequence / "img1" / f"{frame:06d}.jpg")
-        assert frame_shown(image) == frame - 1
+        assert frame_shown(image) == places[frame]
         assert_on_walker(image, (row.X, row.Y, row.X + row.Width, row.Y + row.Height))
+    assert (sequence / "gt/classes.csv").read_text() == "id,class\n1,cats\n2,cats\n"
     info = configparser.ConfigParser()
     info.read(sequence / "seqinfo.ini")
-    assert [info.getint("Sequence", key) for key in ("seqLength", "frameRate", "imWidth")] == [FRAMES, 25, WIDTH]
+    assert [info.getint("Sequence", key) for key in ("seqLength", "frameRate", "imWidth")] == [8, 25, WIDTH]
+
+
+def test_trackeval_gives_a_perfect_tracker_full_marks(tmp_path, out):
+    trackeval = pytest.importorskip("trackeval")
+    results = write_result(
+        tmp_path, "a", tube(range(0, FRAMES, 2)), tube([0, 2, 4, 6, 8], lane=1), frames=range(0, 9, 2)
+    )
+    write_result(tmp_path, "b", tube(), tube(lane=1), tube([3], box=[60, 0, 90, 30], score=0.3), tint=60)
+    write_review(results, {"a": [{"id": 2, "class": "fox"}], "b": [{"id": 1, "class": "zebra"}]})
+    export_dataset(results, out, "mot", ignore=(0, 32, 24, 64))
+    (tmp_path / "trackers/perfect/data").mkdir(parents=True)
+    for sequence in (out / "train").iterdir():
+        lines = [
+            f"{int(image.stem)},{lane + 1},{x1 + 1},{y1 + 1},{x2 - x1},{y2 - y1},1,-1,-1,-1\n"
+            for image in sorted(sequence.glob("img1/*.jpg"))
+            for lane in (0, 1)
+            for x1, y1, x2, y2 in [walker(frame_shown(Image.open(image)), lane)]
+        ]
+        (tmp_path / f"trackers/perfect/data/{sequence.name}.txt").write_text("".join(lines))
+    folders = {
+        "GT_FOLDER": out / "train",
+        "SEQMAP_FILE": out / "seqmaps/train.txt",
+        "TRACKERS_FOLDER": tmp_path / "trackers",
+    }
+    dataset = trackeval.datasets.MotChallenge2DBox({k: str(v) for k, v in folders.items()} | {"SKIP_SPLIT_FOL": True})
+    scores = {}
+    for name in dataset.seq_list:
+        data = dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("perfect", name), "pedestrian")
+        clear = trackeval.metrics.CLEAR().eval_sequence(data)
+        scores[name] = clear["MOTA"], clear["CLR_TP"]
+    assert scores == {"a": (1, 10 - 2), "b": (1, 18 - 3)}  # less the boxes that are ignored
+
+
+def test_renumbering_a_sequence_needs_no_video(tmp_path, out):
+    results = write_result(tmp_path, "a", tube(), tube([0, 4], lane=1))
+    export_dataset(results, out, "mot")
+    shutil.rmtree(tmp_path / "videos")
+    write_review(results, {"a": [{"id": 2, "verdict": "doubtful"}]})
+    assert not export_dataset(results, out, "mot").failures
+    assert [frame_shown(Image.open(path)) for path in sorted(out.rglob("*.jpg"))] == [1, 2, 3, 5, 6, 7, 8, 9]
 
 
 def test_crops_read_back(results, out):
@@ -220,6 +262,66 @@ def test_a_changed_video_fails_alone_and_leaves_no_label(results, out, tmp_path,
     assert not [name for name, content in tree(out).items() if "cats" in name or b"cats" in (content or b"")]
 
 
+def test_a_bad_result_fails_alone_and_its_images_outlast_the_fault(results, out, tmp_path):
+    export_dataset(results, out, "yolo")
+    before, path = tree(out), results / "cats/clip.tubes.json"
+    text = path.read_text()
+    path.write_text(text.replace("0.9", "NaN"))
+    shutil.rmtree(tmp_path / "videos")
+    summary = export_dataset(results, out, "yolo")
+    assert summary.frames == 3 and "tubes[0].score is nan" in summary.failures["cats/clip"]
+    with pytest.raises(InputError, match=r"clip\.tubes\.json is not a usable"):
+        TubeDataset(results)
+    path.write_text(text)
+    assert not export_dataset(results, out, "yolo").failures
+    assert tree(out) == before
+
+
+def test_the_summary_counts_each_class_and_split_and_says_why_frames_are_missing(results, out, capsys):
+    write_review(results, {"cats/clip": [{"id": 2, "class": "dogs"}]})
+    with pytest.raises(SystemExit) as exit:
+        main(
+            [
+                "export",
+                str(results),
+                "--format",
+                "coco",
+                "--out",
+                str(out),
+                "--class-from-folder",
+                "--val-video",
+                "dogs",
+            ]
+        )
+    assert exit.value.code == 0
+    assert capsys.readouterr().out.splitlines()[1:6] == [
+        "Class   train images  train boxes  val images  val boxes",
+        "'cats'             8            8           0          0",
+        "'dogs'             2            2           3          3",
+        "All                8           10           3          3",
+        "Frames left out: 12 with no kept tube, 2 with a doubtful tube",
+    ]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_lone_video_is_split_by_time(tmp_path, out, format):
+    results = write_result(tmp_path, "a", tube())
+    path = results / "a.tubes.json"
+    path.write_text(path.read_text().replace('"fps": 25.0', '"fps": 1.0'))
+    export_dataset(results, out, format)
+    summary = export_dataset(results, out, format, val_fraction=0.25)
+    assert (summary.splits, summary.left_out) == ({"train": (6, 6), "val": (2, 2)}, {"between train and val": 2})
+    assert sorted(frame_shown(Image.open(path)) for path in out.rglob("*.jpg")) == [0, 1, 2, 3, 4, 5, 8, 9]
+    assert summary.images_written == 0
+
+
+def test_coco_marks_ignored_boxes_as_crowds(tmp_path, out):
+    results = write_result(tmp_path, "a", tube([0]), tube([0], lane=1), tube([0], box=[50, 0, 54, 9]))
+    export_dataset(results, out, "coco", ignore=["0,32,96,64"], min_size=5)
+    rows = COCO(out / "annotations.json").dataset["annotations"]
+    assert [(row["bbox"][:2], row["iscrowd"]) for row in rows] == [([4, 4], 0), ([4, 36], 1), ([50, 0], 1)]
+
+
 def test_moved_videos_are_found(results, out, tmp_path):
     moved = (tmp_path / "videos").rename(tmp_path / "moved")
     assert len(export_dataset(results, out, "coco").failures) == 2
@@ -229,8 +331,8 @@ def test_moved_videos_are_found(results, out, tmp_path):
 @pytest.mark.parametrize("format", FORMATS)
 def test_awkward_names_stay_distinct_and_inside_the_folder(tmp_path, out, format):
     names = ["a/b", "a_b", "a.b", "é [x] 100%", "x" * 200, "\udcff"]
-    for name in names:
-        results = write_result(tmp_path, name, tube([0]))
+    for number, name in enumerate(names):
+        results = write_result(tmp_path, name, tube([0]), tint=20 * number)
     class_name = "../no: {a}\n#😀"
     export_dataset(results, out, format, class_name=class_name)
     assert len(list(out.rglob("*.jpg"))) == len(names)
@@ -272,6 +374,20 @@ def test_reviews_above_and_below_the_folder_count_and_the_newest_wins(results, t
     assert classes(results) == ["lynx", "object", "wolf"]
 
 
+def test_no_review_entry_is_dropped_in_silence(results, out):
+    gone = [{"id": 1, "digest": "a", "verdict": "reject"}]
+    write_review(results, {"cats/clip": [{"id": 3, "verdict": "keep"}, {"id": "3", "class": "fox"}], "gone": gone})
+    summary = export_dataset(results, out, "coco")
+    assert (summary.frames, summary.classes) == (13, ["fox", "object"])
+    assert "judges 'gone', and that result is gone" in str(summary)
+    with pytest.warns(UserWarning, match="'gone'"):
+        assert len(TubeDataset(results)) == 13
+
+    (results / "review.json").write_text('{"format": 1, "videos": {"dogs/clip": [{"id": 1,}]}}')
+    with pytest.raises(InputError, match=r"results/review\.json is not a usable review"):
+        TubeDataset(results / "dogs")
+
+
 def test_a_review_reads_the_same_however_it_was_saved(results, out):
     text = json.dumps({"format": 1, "videos": {"dogs/clip": [{"id": 1, "class": "été"}]}}, ensure_ascii=False, indent=1)
     for encoding in ("utf-8-sig", "utf-16"):
@@ -284,10 +400,17 @@ def test_a_review_reads_the_same_however_it_was_saved(results, out):
     [
         ("", "not a usable review"),
         ("[]", "not a usable review"),
-        ('{"format": 2}', "format 2"),
-        ('{"format": 1, "videos": {"a": [{"verdict": "keep"}]}}', "lacks 'id'"),
-        ('{"format": 1, "videos": {"a": [{"id": 1, "verdict": "no"}]}}', "'no' is not one of"),
-        ('{"format": 1, "videos": {"a": [{"id": 1, "rejected": true}]}}', "'rejected'"),
+        ('{"format": 2}', "format is 2"),
+        ('{"format": 1, "videos": {"a": [{"verdict": "keep"}]}}', r"lacks videos.a\[0\].id"),
+        ('{"format": 1, "videos": {"a": [{"id": 1, "verdict": "no"}]}}', "verdict is 'no'"),
+        ('{"format": 1, "videos": {"a": [{"id": 1, "rejected": true}]}}', "rejected is not a known field"),
+        ('{"format": 1, "videos": {"a": [{"id": NaN}]}}', "id is nan"),
+        ('{"format": 1, "videos": {"a": [], "a": []}}', "'a' is given twice"),
+        ('{"format": 1, "videos": {"dogs/clip.mp4": [{"id": 1}]}}', "Did you mean 'dogs/clip'"),
+        ('{"format": 1, "videos": {"Dogs/Clip": [{"id": 1}]}}', "Did you mean 'dogs/clip'"),
+        ('{"format": 1, "videos": {"/dogs/clip": [{"id": 1}]}}', "Did you mean 'dogs/clip'"),
+        ('{"format": 1, "videos": {"dogs/clip": [{"id": 7}]}}', "no such tube"),
+        ('{"format": 1, "videos": {"dogs/clip": [{"id": 1, "class": "a"}, {"id": 1, "class": "b"}]}}', "two entries"),
     ],
 )
 def test_a_bad_review_is_refused(results, out, text, cause):
@@ -302,6 +425,10 @@ def test_a_bad_review_is_refused(results, out, text, cause):
         ({"min_score": 1}, "No frame"),
         ({"val_fraction": 20}, "under 1"),
         ({"review": "absent.json"}, "Cannot read the review"),
+        ({"val_videos": ["birds"]}, "No result with samples is called 'birds'"),
+        ({"val_videos": "*"}, "no video to train on"),
+        ({"val_videos": "dogs", "val_fraction": 0.5}, "not both"),
+        ({"min_size": 100}, "13 with only ignored or small boxes"),
         ({"workers": 0}, "at least 1"),
     ],
 )

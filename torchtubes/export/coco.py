@@ -1,11 +1,15 @@
 """COCO detection, with the video and track fields of TAO and MMTracking."""
 
 import json
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
-from torchtubes.export.format import Box, Format, Picture, boxes_by_frame, frame_stem
-from torchtubes.io.labels import LabelledVideo
+from torchtubes.export.format import Format, Picture, boxes_by_frame, frame_stem, ignored_by_frame
+from torchtubes.io.labelled import LabelledVideo, Split
 from torchtubes.version import __version__
+
+_Tables = dict[str, list[tuple[Split | None, str]]]  # rows as JSON, which takes a fraction of a dictionary's memory
 
 
 class Coco(Format):
@@ -21,45 +25,50 @@ class Coco(Format):
             "categories": [{"id": index + 1, "name": name} for name, index in self.class_index.items()],
         }
         tables = self._tables(videos)
-        files = {"annotations.json": json.dumps(header | tables)}
+        files = {"annotations.json": _document(header, tables, None)}
         for split in {video.split for video in videos} - {None}:
-            ids = {video_id for video_id, video in enumerate(videos, 1) if video.split == split}
-            part = {
-                name: [row for row in rows if row["id" if name == "videos" else "video_id"] in ids]
-                for name, rows in tables.items()
-            }
-            files[f"annotations_{split}.json"] = json.dumps(header | part)
+            files[f"annotations_{split}.json"] = _document(header, tables, split)
         return files
 
-    def _tables(self, videos: list[LabelledVideo]) -> dict[str, list[dict[str, Any]]]:
-        tables: dict[str, list[dict[str, Any]]] = {"videos": [], "tracks": [], "images": [], "annotations": []}
+    def _tables(self, videos: list[LabelledVideo]) -> _Tables:
+        tables: _Tables = {"videos": [], "tracks": [], "images": [], "annotations": []}
 
         def add(table: str, **row: Any) -> int:
-            tables[table].append({"id": len(tables[table]) + 1, **row})
+            tables[table].append((video.split, json.dumps({"id": len(tables[table]) + 1, **row})))
             return len(tables[table])
 
         for video in videos:
             size = {"width": video.video.width, "height": video.video.height}
             video_id = add("videos", name=video.name, fps=video.video.fps, **size)
-            track_fields = {}
+            track_fields, ignored = {}, ignored_by_frame(video)
             for tube_id, name in video.classes.items():
                 shared = {"video_id": video_id, "category_id": self.class_index[name] + 1}
-                track_fields[tube_id] = shared | {"track_id": add("tracks", tube_id=tube_id, **shared)}
+                result, own_id = video.origins[tube_id]
+                track_fields[tube_id] = shared | {"track_id": add("tracks", result=result, tube_id=own_id, **shared)}
             for frame, boxes in boxes_by_frame(video):
                 image = f"{frame_stem(video, frame)}.jpg"
                 image_id = add("images", file_name=image, video_id=video_id, frame_id=frame, **size)
                 for box in boxes:
-                    add("annotations", image_id=image_id, **track_fields[box.tube_id], **_box_fields(box))
+                    scores = {"score": round(box.score, 4), "box_score": round(box.box_score, 4)}
+                    add("annotations", image_id=image_id, **track_fields[box.tube_id], **_shape(box[:4], 0), **scores)
+                # COCO's evaluation honours a crowd only for its own category.
+                for region, category in product(ignored.get(frame, []), range(1, len(self.classes) + 1)):
+                    add("annotations", image_id=image_id, video_id=video_id, category_id=category, **_shape(region, 1))
         return tables
 
 
-def _box_fields(box: Box) -> dict[str, Any]:
-    width, height = box.x2 - box.x1, box.y2 - box.y1
+def _shape(box: Sequence[float], iscrowd: int) -> dict[str, Any]:
+    x1, y1, x2, y2 = box
     return {
-        "bbox": [round(value, 2) for value in (box.x1, box.y1, width, height)],
-        "area": round(width * height, 2),
-        "iscrowd": 0,
+        "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
+        "area": round((x2 - x1) * (y2 - y1), 2),
+        "iscrowd": iscrowd,
         "segmentation": [],
-        "score": round(box.score, 4),
-        "box_score": round(box.box_score, 4),
     }
+
+
+def _document(header: dict[str, Any], tables: _Tables, split: Split | None) -> str:
+    members = [f'"{name}": {json.dumps(value)}' for name, value in header.items()]
+    for name, rows in tables.items():
+        members.append(f'"{name}": [{", ".join(row for side, row in rows if split in (None, side))}]')
+    return f"{{{', '.join(members)}}}"

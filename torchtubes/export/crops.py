@@ -3,7 +3,7 @@
 from math import ceil, floor
 
 from torchtubes.export.format import Format, Picture, boxes_by_frame, file_name, split_folder
-from torchtubes.io.labels import LabelledVideo
+from torchtubes.io.labelled import LabelledVideo
 
 
 class Crops(Format):

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchtubes.io.labels import LabelledVideo
+from torchtubes.io.labelled import LabelledVideo
 
 MAX_NAME_LENGTH = 50  # characters of up to 4 bytes, within the usual limit of 255 bytes with room for a suffix
 
@@ -52,6 +53,14 @@ def boxes_by_frame(video: LabelledVideo) -> Iterator[tuple[int, list[Box]]]:
     columns = (*samples.boxes.T, samples.tube_ids, samples.scores, samples.box_scores)
     boxes = [Box(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
     return ((frame, boxes[rows]) for frame, rows in samples.by_frame())
+
+
+def ignored_by_frame(video: LabelledVideo) -> dict[int, list[list[float]]]:
+    """The xyxy regions that are neither label nor background."""
+    regions = defaultdict(list)
+    for frame, box in zip(video.samples.ignored_frames.tolist(), video.samples.ignored_boxes.tolist(), strict=True):
+        regions[frame].append(box)
+    return dict(regions)
 
 
 def file_name(name: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,14 @@ class Ledger:
     """The files of one export folder, in parts: one for each video, and one for the index files.
 
     A file is recorded before it is written and deleted before it is forgotten, and every write is atomic. So
-    wherever a run is killed, a recorded file that exists holds what its key says.
+    wherever a run is killed, a recorded file that exists holds what its key says. Images that lose their place wait
+    under their keys until the export has succeeded, as their video may be gone and another name may want them.
     """
 
     def __init__(self, out: Path) -> None:
         self.out = out
         self._folder = out / EXPORT_RECORD
+        self._aside = self._folder / "aside"
         self._vacated: set[Path] = set()
 
     def origin(self) -> dict[str, str]:
@@ -60,16 +63,11 @@ class Ledger:
         """Clears away the part's files that the plan no longer wants, and returns those that are yet to be written."""
         recorded = self._recorded(part)
         if recorded != plan:
-            for name in recorded.keys() & plan.keys():
-                if recorded[name] != plan[name]:
-                    (self.out / name).unlink(missing_ok=True)
-            self._record(part, recorded | plan)
-            homes = {key: name for name, key in plan.items() if not (self.out / name).exists()}
-            for name in recorded.keys() - plan.keys():
-                self._retire(self.out / name, homes.pop(recorded[name], None))
-                self._vacated.update(Path(name).parents[:-1])
+            for name, key in recorded.items():
+                if plan.get(name) != key:
+                    self._retire(name, key)
             self._record(part, plan)
-        return [name for name in plan if not (self.out / name).exists()]
+        return [name for name, key in plan.items() if not (self.out / name).exists() and not self._restore(name, key)]
 
     def write(self, name: str, content: bytes) -> None:
         with atomic_path(self.out / name) as temporary:
@@ -81,13 +79,23 @@ class Ledger:
             with suppress(OSError):
                 (self.out / folder).rmdir()
 
-    def _retire(self, path: Path, home: str | None) -> None:
-        """A file that only changes its split or class folder moves there, which needs no video."""
-        if home is not None and path.exists():
-            (self.out / home).parent.mkdir(parents=True, exist_ok=True)
-            path.replace(self.out / home)
+    def discard_retired(self) -> None:
+        shutil.rmtree(self._aside, ignore_errors=True)
+
+    def _retire(self, name: str, key: str) -> None:
+        path = self.out / name
+        if path.suffix == ".jpg" and path.exists():
+            self._aside.mkdir(exist_ok=True)
+            path.replace(self._aside / digest(key))
         else:
             path.unlink(missing_ok=True)
+        self._vacated.update(Path(name).parents[:-1])
+
+    def _restore(self, name: str, key: str) -> bool:
+        if found := (retired := self._aside / digest(key)).exists():
+            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
+            retired.replace(self.out / name)
+        return found
 
     def _recorded(self, part: str) -> Plan:
         recorded = _read(self._folder / f"{part}.json")

@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections import defaultdict
-from dataclasses import dataclass, fields, replace
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -18,42 +19,33 @@ from torchtubes.export.crops import Crops
 from torchtubes.export.format import Crop, Format, Picture, digest, encode
 from torchtubes.export.ledger import Ledger, Plan
 from torchtubes.export.mot import Mot
+from torchtubes.export.summary import Count, ExportSummary, count_samples
 from torchtubes.export.yolo import Yolo
-from torchtubes.io.labels import LabelledVideo, read_labels
-from torchtubes.io.results import locate_video
+from torchtubes.ignoring import Area, Ignored
+from torchtubes.io.labelled import LabelledVideo
+from torchtubes.io.labels import Folders, as_folders, read_labels
 from torchtubes.io.video import read_frames
 from torchtubes.progress import progress_bar
-from torchtubes.samples import Samples, Selection
+from torchtubes.samples import Selection
 from torchtubes.threads import map_in_threads, until
 
 FormatName = Literal["coco", "yolo", "mot", "crops"]
 FORMATS: dict[str, type[Format]] = {"coco": Coco, "yolo": Yolo, "mot": Mot, "crops": Crops}
 JPEG_QUALITY = 95
 _INDEX = "index"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExportSummary:
-    results: int
-    videos: int  # those that gave a sample
-    processed_frames: int
-    frames: int  # those that are samples
-    boxes: int
-    classes: list[str]
-    images_written: int  # by this run; the others were already there
-    reviews: list[Path]
-    failures: dict[str, str]  # by result name, why its video could not be read
+_UNBALANCED = 0.1  # how far the share of held-out images may be from the wanted one before the summary remarks on it
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    exported: LabelledVideo
+    exported: list[LabelledVideo]
     images_written: int
     error: str | None = None
+    frames_lost: int = 0
 
 
 def export_dataset(
-    results: str | os.PathLike[str],
+    results: Folders,
     out: str | os.PathLike[str],
     format: FormatName,
     *,
@@ -61,54 +53,82 @@ def export_dataset(
     skip_duplicates: bool = False,
     class_name: str | None = None,
     class_from_folder: bool = False,
+    ignore: Area | Sequence[Area] = (),
+    min_size: float = 0.0,
     val_fraction: float = 0.0,
+    val_videos: str | Sequence[str] = (),
     review: str | os.PathLike[str] | None = None,
     video_root: str | os.PathLike[str] | None = None,
     workers: int | None = None,
 ) -> ExportSummary:
-    """Makes ``out`` hold the samples of a folder of results, writing only what is missing or out of date.
+    """Makes ``out`` hold the samples of folders of results, writing only what is missing or out of date.
 
-    A video that cannot be read is listed in the summary's ``failures`` and stops nothing else. The options that
-    choose samples are those of :class:`TubeDataset`.
+    A result or video that cannot be read is listed in the summary's ``failures`` and stops nothing else. The options
+    that choose samples are those of :class:`TubeDataset`.
     """
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     if workers is not None and workers < 1:
         raise InputError(f"The number of workers must be at least 1, got {workers}.")
     selection = Selection(
-        min_score=min_score, skip_duplicates=skip_duplicates, class_name=class_name, class_from_folder=class_from_folder
+        min_score=min_score,
+        skip_duplicates=skip_duplicates,
+        class_name=class_name,
+        class_from_folder=class_from_folder,
+        ignored=Ignored.read(ignore),
+        min_size=min_size,
     )
-    labels = read_labels(results, selection, review=review, val_fraction=val_fraction)
+    folders = as_folders(results)
+    labels = read_labels(folders, selection, review=review, val_fraction=val_fraction, val_videos=val_videos)
     layout, ledger = FORMATS[format](labels.classes), Ledger(Path(out))
-    _clear(ledger, layout, labels.videos, {"format": format, "results": str(Path(results).resolve())})
+    sides = defaultdict(list)  # a video that is split by time has two
+    for video in labels.videos:
+        sides[video.name].append(video)
+    _clear(ledger, layout, sides, {"format": format, "results": ", ".join(sorted(str(f.resolve()) for f in folders))})
 
-    with progress_bar("Exporting", len(labels.videos)) as progress:
-        outcomes = map_in_threads(partial(_export_video, ledger, layout, video_root), labels.videos, workers, progress)
-    videos = [outcome.exported for outcome in outcomes if outcome.exported.samples]
+    with progress_bar("Exporting", len(sides)) as progress:
+        outcomes = map_in_threads(partial(_export_video, ledger, layout, video_root), sides.values(), workers, progress)
+    videos = [video for outcome in outcomes for video in outcome.exported]
     index = layout.index(videos) if videos else {}
     for name in ledger.follow(_INDEX, _text_keys(index)):
         ledger.write(name, encode(index[name]))
     ledger.remove_emptied_folders()
+    failures = labels.failures | {name: done.error for name, done in zip(sides, outcomes, strict=True) if done.error}
+    if not failures:
+        ledger.discard_retired()
+
+    splits, by_class = count_samples(videos)
     return ExportSummary(
         results=labels.results,
-        videos=len(videos),
+        videos=len({video.name for video in videos}),
         processed_frames=labels.processed_frames,
-        frames=sum(len(video.samples.frames.unique()) for video in videos),
-        boxes=sum(len(video.samples) for video in videos),
+        frames=sum(count.images for count in splits.values()),
+        boxes=sum(count.boxes for count in splits.values()),
         classes=labels.classes,
+        splits=splits,
+        by_class=by_class,
+        left_out=labels.left_out + Counter({"unreadable": sum(outcome.frames_lost for outcome in outcomes)}),
         images_written=sum(outcome.images_written for outcome in outcomes),
         reviews=labels.reviews,
-        failures={outcome.exported.name: outcome.error for outcome in outcomes if outcome.error},
+        notes=labels.notes + _remark_on_balance(splits, val_fraction),
+        failures=failures,
     )
 
 
-def _clear(ledger: Ledger, layout: Format, videos: list[LabelledVideo], origin: dict[str, str]) -> None:
+def _remark_on_balance(splits: dict[str, Count], val_fraction: float) -> list[str]:
+    share = splits.get("val", Count(0, 0)).images / max(sum(count.images for count in splits.values()), 1)
+    if not val_fraction or abs(share - val_fraction) <= _UNBALANCED:
+        return []
+    return [f"Validation has {share:.0%} of the images, not {val_fraction:.0%}, as videos are held out whole."]
+
+
+def _clear(ledger: Ledger, layout: Format, sides: dict[str, list[LabelledVideo]], origin: dict[str, str]) -> None:
     """Refuses, before any change, an export that would lose something; then drops what is no longer wanted.
 
     The index goes too and is written last, so that an unfinished export cannot pass for a whole one.
     """
     before = origin | ledger.origin()
-    dropped = ledger.parts() - {digest(video.name) for video in videos} - {_INDEX}
+    dropped = ledger.parts() - set(map(digest, sides)) - {_INDEX}
     if before["format"] != origin["format"] or (dropped and before != origin):
         raise InputError(
             f"{ledger.out} holds a {before['format']} export of {before['results']}, which this one would delete. "
@@ -117,8 +137,8 @@ def _clear(ledger: Ledger, layout: Format, videos: list[LabelledVideo], origin: 
     ledger.check(_INDEX, dict.fromkeys(layout.index_files, ""))
     for part in dropped:
         ledger.check(part, {})
-    for video in videos:
-        ledger.check(digest(video.name), _plan(video, layout.labels(video), layout.pictures(video)))
+    for name, videos in sides.items():
+        ledger.check(digest(name), _plan(layout, videos)[0])
 
     ledger.begin(origin)
     for part in (_INDEX, *dropped):
@@ -128,11 +148,11 @@ def _clear(ledger: Ledger, layout: Format, videos: list[LabelledVideo], origin: 
 
 
 def _export_video(
-    ledger: Ledger, layout: Format, video_root: str | os.PathLike[str] | None, video: LabelledVideo, stop: Event
+    ledger: Ledger, layout: Format, video_root: str | os.PathLike[str] | None, sides: list[LabelledVideo], stop: Event
 ) -> _Outcome:
-    missing, written = _write_labels(ledger, layout, video), 0
+    missing, written = _write_labels(ledger, layout, sides), 0
     try:
-        frames = read_frames(locate_video(video.result, video_root), list(missing)) if missing else ()
+        frames = read_frames(sides[0].locate(video_root), list(missing)) if missing else ()
         for frame, pixels in until(stop, frames):
             image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
             for name, crop in missing[frame].items():
@@ -140,17 +160,17 @@ def _export_video(
                 written += 1
             del missing[frame]
     except InputError as error:
-        rest = _without_frames(video, list(missing))  # so that no label is left without its image
+        rest = [_without_frames(video, list(missing)) for video in sides]  # so that no label is left without its image
         _write_labels(ledger, layout, rest)
-        return _Outcome(rest, written, str(error))
-    return _Outcome(video, written)
+        return _Outcome([video for video in rest if video.samples], written, str(error), len(missing))
+    return _Outcome(sides, written)
 
 
-def _write_labels(ledger: Ledger, layout: Format, video: LabelledVideo) -> dict[int, dict[str, Crop | None]]:
+def _write_labels(ledger: Ledger, layout: Format, sides: list[LabelledVideo]) -> dict[int, dict[str, Crop | None]]:
     """Returns the crops still to be written, by frame. Labels go first: an image with none reads as background."""
-    labels, pictures = (layout.labels(video), layout.pictures(video)) if video.samples else ({}, {})
+    plan, labels, pictures = _plan(layout, sides)
     missing: dict[int, dict[str, Crop | None]] = defaultdict(dict)
-    for name in ledger.follow(digest(video.name), _plan(video, labels, pictures)):
+    for name in ledger.follow(digest(sides[0].name), plan):
         if name in labels:
             ledger.write(name, encode(labels[name]))
         else:
@@ -158,9 +178,12 @@ def _write_labels(ledger: Ledger, layout: Format, video: LabelledVideo) -> dict[
     return missing
 
 
-def _plan(video: LabelledVideo, labels: dict[str, str], pictures: dict[str, Picture]) -> Plan:
-    recipes = {name: f"{video.content} {picture.frame} {picture.crop}" for name, picture in pictures.items()}
-    return _text_keys(labels | recipes)
+def _plan(layout: Format, sides: list[LabelledVideo]) -> tuple[Plan, dict[str, str], dict[str, Picture]]:
+    """One video's plan, with the labels and the pictures that it names."""
+    labels = {name: text for video in sides if video.samples for name, text in layout.labels(video).items()}
+    pictures = {name: picture for video in sides for name, picture in layout.pictures(video).items()}
+    recipes = {name: f"{sides[0].content} {picture.frame} {picture.crop}" for name, picture in pictures.items()}
+    return _text_keys(labels | recipes), labels, pictures
 
 
 def _text_keys(texts: dict[str, str]) -> Plan:
@@ -168,9 +191,8 @@ def _text_keys(texts: dict[str, str]) -> Plan:
 
 
 def _without_frames(video: LabelledVideo, frames: list[int]) -> LabelledVideo:
-    stays = ~torch.isin(video.samples.frames, video.samples.frames.new_tensor(frames))
-    samples = Samples(**{item.name: getattr(video.samples, item.name)[stays] for item in fields(Samples)})
-    return replace(video, samples=samples, classes={i: video.classes[i] for i in samples.tube_ids.unique().tolist()})
+    own = video.samples.frames
+    return video.only(own[~torch.isin(own, own.new_tensor(frames))])
 
 
 def _jpeg(image: Image.Image) -> bytes:

@@ -3,7 +3,7 @@
 import yaml
 
 from torchtubes.export.format import Box, Format, Picture, boxes_by_frame, frame_stem, split_folder
-from torchtubes.io.labels import LabelledVideo
+from torchtubes.io.labelled import LabelledVideo
 
 
 class Yolo(Format):

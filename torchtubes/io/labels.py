@@ -1,98 +1,161 @@
-"""A folder of results and its review, read as labelled videos."""
+"""Folders of results and their reviews, read as labelled videos."""
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from torchtubes.errors import InputError
-from torchtubes.io.results import find_results, result_name
+from torchtubes.io.joining import Result, VideoTubes
+from torchtubes.io.labelled import LabelledVideo, content_of
+from torchtubes.io.results import find_results, folder_of, result_name
 from torchtubes.io.review import Review
-from torchtubes.samples import Samples, Selection, select_samples
-from torchtubes.tubes import Tubes, VideoInfo
+from torchtubes.io.validation import split_by_name, split_by_share
+from torchtubes.samples import Selection, select_samples
+from torchtubes.tubes import Tubes
 
-Split = Literal["train", "val"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class LabelledVideo:
-    name: str
-    result: Tubes  # with no tube left in it, so that thousands fit in memory
-    samples: Samples
-    classes: dict[int, str]  # by tube id, for the tubes that have a sample
-    split: Split | None = None
-
-    @property
-    def video(self) -> VideoInfo:
-        return self.result.video
-
-    @property
-    def content(self) -> str:
-        """The same for two results of one video."""
-        return self.video.fingerprint or self.video.path or self.name
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Labels:
-    videos: list[LabelledVideo]  # those with at least one sample
+    videos: list[LabelledVideo]  # those with at least one sample; one that is split by time stands here twice
     classes: list[str]  # sorted
     results: int
     processed_frames: int
+    left_out: Counter[str]  # how many frames are no samples, by the reason
     reviews: list[Path]
+    notes: list[str]  # on decisions that were not used
+    failures: dict[str, str]  # by result name, why it could not be read
+
+
+@dataclass
+class _Found:
+    videos: dict[tuple[str, int, int], list[Result]] = field(default_factory=lambda: defaultdict(list))
+    reviews: list[Review] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def read_labels(
-    results: str | os.PathLike[str],
+    results: Folders,
     selection: Selection,
     *,
     review: str | os.PathLike[str] | None = None,
     val_fraction: float = 0.0,
+    val_videos: str | Sequence[str] = (),
 ) -> Labels:
-    """The samples of every result in a folder, as its review amends them. No video is opened."""
+    """The samples of every video in some folders of results, as their reviews amend them. No video is opened."""
     if not 0 <= val_fraction < 1:
         raise InputError(f"The validation fraction must be at least 0 and under 1, got {val_fraction}.")
-    folder = Path(results)
-    paths = {result_name(path, folder): path for path in find_results(folder)}
-    decisions = Review.load(folder, paths, review)
-    videos, processed_frames = [], 0
-    for name, path in paths.items():
-        video = _label(name, Tubes.load(path), selection, decisions)
-        processed_frames += len(video.result.frames)
-        if video.samples:
-            videos.append(video)
-    if not videos:
-        raise InputError(
-            f"No frame in {folder} is a sample: each has no kept tube, or holds a doubtful one. "
-            "Look at the tubes with `torchtubes report`, and keep or reject the doubtful ones there."
-        )
+    if val_fraction and val_videos:
+        raise InputError("Give a validation fraction or name the validation videos, not both.")
+    folders = as_folders(results)
+    found = _read_results(folders, review)
+    stacks = [VideoTubes.stack(own) for own in found.videos.values()]
+    everything = _with_distinct_names([label_video(stack, selection) for stack in stacks])
+    left_out = sum((video.samples.left_out for video in everything), Counter[str]())
+    if not (videos := [video for video in everything if video.samples]):
+        raise InputError(" ".join(found.failures.values()) or _explain_emptiness(folders, left_out))
+
+    images = _count_images(videos)
+    if val_videos:
+        videos = split_by_name(videos, [val_videos] if isinstance(val_videos, str) else val_videos)
+    elif val_fraction:
+        videos = split_by_share(videos, val_fraction)
     return Labels(
-        videos=_split(videos, val_fraction) if val_fraction else videos,
+        videos=videos,
         classes=sorted({name for video in videos for name in video.classes.values()}),
-        results=len(paths),
-        processed_frames=processed_frames,
-        reviews=decisions.paths,
+        results=sum(map(len, found.videos.values())) + len(found.failures),
+        processed_frames=sum(len(stack.tubes.frames) for stack in stacks),
+        left_out=left_out + Counter({"between train and val": images - _count_images(videos)}),
+        reviews=list(dict.fromkeys(path for review in found.reviews for path in review.paths)),
+        notes=list(dict.fromkeys(found.notes)),
+        failures=found.failures,
     )
 
 
-def _label(name: str, tubes: Tubes, selection: Selection, review: Review) -> LabelledVideo:
+def as_folders(results: Folders) -> list[Path]:
+    if not (folders := [Path(results)] if isinstance(results, str | os.PathLike) else list(map(Path, results))):
+        raise InputError("Give at least one folder of results.")
+    return folders
+
+
+def label_video(stack: VideoTubes, selection: Selection) -> LabelledVideo:
+    """One set of labels from all of a video's results."""
+    joined = stack.join(selection.min_score)
+    samples = select_samples(joined.tubes, selection, joined.verdicts)
+    classes, origins = {}, {}
+    for tube_id in samples.tube_ids.unique().tolist():
+        place, own_id = joined.origins.get(tube_id, (0, tube_id))
+        result = stack.results[place]
+        classes[tube_id] = joined.names.get(tube_id) or selection.class_of(result.tubes.video.path)
+        origins[tube_id] = result.name, own_id
+    results = [(result.name, result.tubes[:0]) for result in stack.results]
+    return LabelledVideo(name=results[0][0], results=results, samples=samples, classes=classes, origins=origins)
+
+
+def _read_results(folders: list[Path], review: str | os.PathLike[str] | None) -> _Found:
+    found, seen, names = _Found(), set(), {}
+    for folder in folders:
+        paths = {result_name(path, folder): path for path in find_results(folder)}
+        found.reviews.append(decisions := Review.load(folder, paths, review))
+        names[folder] = list(paths)
+        for name, path in sorted(paths.items()):
+            if (real := os.path.realpath(path)) in seen:
+                continue
+            seen.add(real)
+            try:
+                tubes = Tubes.load(path)
+            except InputError as error:
+                found.failures[name if len(folders) == 1 else str(path)] = str(error)
+                continue
+            key = content_of(tubes.video, real), tubes.video.width, tubes.video.height
+            found.videos[key].append(_reviewed(name, tubes, decisions))
+
+    used = {d.digest for results in found.videos.values() for result in results for d in result.decisions.values()}
+    for folder, decisions in zip(folders, found.reviews, strict=True):
+        # A file that the user names speaks of all the folders, and one that lies in a folder of that one alone.
+        homes = [folder] if review is None else folders
+        known = [name for home in homes for name in names[home]]
+        found.notes += decisions.notes + decisions.check_absent(map(folder_of, homes), used, known)
+    return found
+
+
+def _reviewed(name: str, tubes: Tubes, review: Review) -> Result:
     decisions, stale = review.match(name, tubes)
     if stale:
         raise InputError(
-            f"The review judges tube {stale[0].tube_id} of {name}, but that video was extracted again and no longer "
-            "has this tube. Run `torchtubes report`, look at the videos that it marks as changed, and save the review."
+            f"{review.sources[name]} judges tube {stale[0].tube_id} of {name}, which has no such tube, or was "
+            "extracted again. Run `torchtubes report`, look at the videos marked as changed, and save the review."
         )
-    verdicts = {tube_id: decision.verdict for tube_id, decision in decisions.items() if decision.verdict}
-    named = {tube_id: decision.class_name for tube_id, decision in decisions.items() if decision.class_name}
-    samples = select_samples(tubes, selection, verdicts)
-    classes = {i: named.get(i) or selection.class_of(tubes.video.path) for i in samples.tube_ids.unique().tolist()}
-    return LabelledVideo(name=name, result=tubes[:0], samples=samples, classes=classes)
+    return Result(name, tubes, decisions)
 
 
-def _split(videos: list[LabelledVideo], val_fraction: float) -> list[LabelledVideo]:
-    """Splits by a hash of the content, so that copies of a video share a side and new videos move few old ones."""
-    contents = sorted({video.content for video in videos}, key=lambda text: hashlib.sha256(os.fsencode(text)).digest())
-    if len(contents) < 2:
-        raise InputError("A split by video needs two different videos with samples, and there is one. Leave it out.")
-    held_out = set(contents[: min(max(round(val_fraction * len(contents)), 1), len(contents) - 1)])
-    return [replace(video, split="val" if video.content in held_out else "train") for video in videos]
+def _with_distinct_names(videos: list[LabelledVideo]) -> list[LabelledVideo]:
+    """Different videos in different folders can have one name."""
+    taken, named = set(), []
+    for video in videos:
+        name = video.name
+        while name.casefold() in taken:
+            name += "-" + hashlib.sha256(os.fsencode(video.content)).hexdigest()[:8]
+        taken.add(name.casefold())
+        named.append(replace(video, name=name))
+    return named
+
+
+def _count_images(videos: list[LabelledVideo]) -> int:
+    return sum(len(video.samples.frames.unique()) for video in videos)
+
+
+def describe_left_out(left_out: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.most_common()) or "none"
+
+
+def _explain_emptiness(folders: list[Path], left_out: Counter[str]) -> str:
+    return (
+        f"No frame in {', '.join(map(str, folders))} is a sample. Frames left out: {describe_left_out(left_out)}. "
+        "Look at the tubes with `torchtubes report`, and keep or reject the doubtful ones there."
+    )

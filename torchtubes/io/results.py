@@ -1,8 +1,9 @@
 """Folders of result files, and finding the videos that they describe."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from torchtubes.errors import InputError
 from torchtubes.io.video.paths import fingerprint
@@ -13,6 +14,27 @@ FAILURE_SUFFIX = ".failed.json"
 OVERLAY_SUFFIX = ".tubes.mp4"
 SHEET_SUFFIX = ".tubes.jpg"
 EXPORT_RECORD = ".torchtubes"  # the hidden folder in which an export lists its files
+
+
+class Request(NamedTuple):
+    """What a run was asked for. Results of one video that differ in this stand side by side."""
+
+    command: str
+    mark: str  # for `discover`, the box and its frame
+    start_seconds: float
+    end_seconds: float | None
+    stride: int
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        marked = "box" in settings
+        return cls(
+            str(settings.get("command", "discover" if marked else "extract")),
+            f"{settings['box']} {settings.get('frame')}" if marked else "",
+            float(settings.get("start_seconds") or 0),
+            None if (end := settings.get("end_seconds")) is None else float(end),
+            int(settings.get("stride", 1)),
+        )
 
 
 def find_results(folder: str | os.PathLike[str]) -> list[Path]:
@@ -52,7 +74,10 @@ def locate_video(tubes: Tubes, video_root: str | os.PathLike[str] | None = None)
                 return path
             changed = changed or path
     if changed is not None:
-        raise InputError(f"{changed} has changed since its tubes were found. Run `torchtubes extract` on it again.")
+        raise InputError(
+            f"{changed} has changed since its tubes were found. Give the folder that holds the old recording as "
+            "--video-root, or delete the old result and extract again."
+        )
     elsewhere = "" if video_root is None else f", and it is not under {video_root}"
     raise InputError(f"{recorded} is missing{elsewhere}. Give the folder that it has moved to as --video-root.")
 

@@ -1,20 +1,42 @@
 """The review file: a reader's verdicts and class names for tubes, as the report saves them."""
 
 import hashlib
-import json
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from torchtubes.errors import InputError
-from torchtubes.io.results import folder_of
+from torchtubes.io.results import RESULT_SUFFIX, folder_of
+from torchtubes.result_file import MAX_ID
 from torchtubes.samples import Verdict
+from torchtubes.schema import read_document
 from torchtubes.tubes import Tubes
 
 FORMAT = 1
 FILE_NAME = "review.json"
+
+Key = TypeVar("Key")
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt field would be a decision lost
+
+    id: Annotated[int, Field(ge=0, le=MAX_ID)]
+    digest: str | None = None
+    verdict: Verdict | None = None
+    class_name: Annotated[str, StringConstraints(strip_whitespace=True)] | None = Field(None, alias="class")
+
+
+class _ReviewFile(BaseModel):
+    format: Literal[1]
+    videos: dict[str, list[_Entry]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,16 +66,26 @@ class Review:
     """Decisions by result name, and the files that they came from."""
 
     paths: list[Path]
-    videos: dict[str, list[Decision]]
-    unplaced: dict[str, Decision]  # by digest: of results renamed or removed since
+    videos: dict[str, list[Decision]] = field(default_factory=dict)
+    sources: dict[str, Path] = field(default_factory=dict)  # by result name, the file that its decisions are from
+    unplaced: dict[str, Decision] = field(default_factory=dict)  # by digest: of results renamed or removed since
+    notes: list[str] = field(default_factory=list)  # on what was passed over
 
     @classmethod
     def load(cls, results: Path, names: Collection[str], path: str | os.PathLike[str] | None = None) -> Self:
         """Reads ``path``, or else every ``review.json`` that covers the results ``names`` in ``results``."""
-        files = _covering(folder_of(results).resolve(), names) if path is None else {Path(path): _read(Path(path))}
-        videos = {name: decisions for file in files.values() for name, decisions in file.items()}
-        absent = videos.keys() - set(names)
-        return cls(list(files), videos, {d.digest: d for name in sorted(absent) for d in videos[name] if d.digest})
+        files, notes = (
+            _covering(folder_of(results).resolve(), names) if path is None else ({Path(path): _read(Path(path))}, [])
+        )
+        review = cls(list(files), notes=notes)
+        for source, videos in files.items():
+            for name, decisions in videos.items():
+                if not set(review.videos.get(name, [])) <= set(decisions):
+                    notes.append(f"The decisions on {name} in {review.sources[name]} give way to the newer {source}.")
+                review.videos[name], review.sources[name] = decisions, source
+        for name in sorted(review.videos.keys() - set(names)):
+            review.unplaced.update(review._merged(name, ((d.digest, d) for d in review.videos[name] if d.digest)))
+        return review
 
     def match(self, name: str, tubes: Tubes) -> tuple[dict[int, Decision], list[Decision]]:
         """The decisions that apply to a result, by its tube ids, and those whose tubes it no longer has."""
@@ -61,57 +93,84 @@ class Review:
             return {}, []
         ids, digests = tubes.ids.tolist(), tube_digests(tubes)
         id_of, digest_of = dict(zip(digests, ids, strict=True)), dict(zip(ids, digests, strict=True))
-        matched = {tube_id: self.unplaced[digest] for digest, tube_id in id_of.items() if digest in self.unplaced}
-        stale = []
+        renamed = [(tube_id, self.unplaced[digest]) for digest, tube_id in id_of.items() if digest in self.unplaced]
+        named, stale = [], []
         for decision in self.videos.get(name, []):
             if decision.tube_id in digest_of and decision.digest in (None, digest_of[decision.tube_id]):
-                matched[decision.tube_id] = decision
+                named.append((decision.tube_id, decision))
             elif decision.digest in id_of:
-                matched[id_of[decision.digest]] = decision
+                named.append((id_of[decision.digest], decision))
             else:
                 stale.append(decision)
-        return matched, stale
+        return dict(renamed) | self._merged(name, named), stale
+
+    def check_absent(self, folders: Iterable[Path], found: Collection[str | None], names: Collection[str]) -> list[str]:
+        """Notes on the decisions whose result is in none of ``folders``, and whose digest is not among ``found``.
+
+        One with no digest is refused: it is as likely to be misspelt as to belong to a deleted result.
+        """
+        notes, folders = [], list(folders)
+        for name in sorted(self.videos.keys() - set(names)):
+            lost = [d for d in self.videos[name] if d.digest is None or d.digest not in found]
+            files = [folder / f"{name}{RESULT_SUFFIX}" for folder in folders]
+            # Listed, not looked up, as some file systems take Car for car.
+            if not lost or any(os.path.lexists(file) and file in file.parent.iterdir() for file in files):
+                continue
+            if any(decision.digest is None for decision in lost):
+                alike = {other.casefold(): other for other in names}
+                guesses = get_close_matches(name.casefold(), alike, n=1, cutoff=0.3)
+                hint = f"Did you mean {alike[guesses[0]]!r}? " if guesses else ""
+                raise InputError(
+                    f"{self.sources[name]} judges {name!r}, and no result has that name. {hint}Correct it or remove it."
+                )
+            notes.append(f"{self.sources[name]} judges {name!r}, and that result is gone.")
+        return notes
+
+    def _merged(self, name: str, entries: Iterable[tuple[Key, Decision]]) -> dict[Key, Decision]:
+        """One decision for each tube. Two entries add up, unless they contradict each other."""
+        merged: dict[Key, Decision] = {}
+        for key, new in entries:
+            old = merged.get(key, new)
+            for first, second in (old.verdict, new.verdict), (old.class_name, new.class_name):
+                if first and second and first != second:
+                    raise InputError(
+                        f"{self.sources[name]} has two entries for tube {new.tube_id} of {name!r}, which say "
+                        f"{first!r} and {second!r}. Remove one."
+                    )
+            merged[key] = replace(old, verdict=old.verdict or new.verdict, class_name=old.class_name or new.class_name)
+        return merged
 
 
-def _covering(folder: Path, names: Collection[str]) -> dict[Path, dict[str, list[Decision]]]:
-    """The reviews in, above and below ``folder``, oldest first, with their videos named from ``folder``.
+def _covering(folder: Path, names: Collection[str]) -> tuple[dict[Path, dict[str, list[Decision]]], list[str]]:
+    """The reviews in, above and below ``folder``, oldest first, with their videos named from ``folder``; and notes.
 
     So a review of ``results`` holds for ``results/day1``, and the other way round.
     """
     homes = {folder, *folder.parents, *(folder / parent for name in names for parent in Path(name).parents)}
     paths = [path for home in sorted(homes) if (path := home / FILE_NAME).is_file()]
-    files = {}
+    files, notes = {}, []
     for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
-        try:
-            named = {path.parent / name: decisions for name, decisions in _read(path).items()}
-        except InputError:
-            if path.parent in folder.parents:  # another program's file, outside the results
-                continue
-            raise
-        inside = {p.relative_to(folder).as_posix(): d for p, d in named.items() if p.is_relative_to(folder)}
+        if path.parent in folder.parents and _is_foreign(path):
+            notes.append(f"{path} is passed over: it is no review of tubes.")
+            continue
+        inside: dict[str, list[Decision]] = defaultdict(list)
+        for name, decisions in _read(path).items():
+            if (result := path.parent / name).is_relative_to(folder):
+                inside[result.relative_to(folder).as_posix()] += decisions
+            elif path.parent.is_relative_to(folder):  # an absolute path, which is to be refused by name
+                inside[name] += decisions
         if inside or path.parent == folder:
-            files[path] = inside
-    return files
+            files[path] = dict(inside)
+    return files, notes
+
+
+def _is_foreign(path: Path) -> bool:
+    """Whether the file is another program's. It is searched as text, since a review that does not parse is ours."""
+    return re.search(rb"\b(videos|verdict)\W*:", path.read_bytes().replace(b"\0", b"")) is None  # UTF-16 has zeros
 
 
 def _read(path: Path) -> dict[str, list[Decision]]:
-    try:
-        document = json.loads(path.read_bytes())
-        if document["format"] != FORMAT:
-            raise ValueError(f"it has format {document['format']} and this version reads format {FORMAT}")
-        return {name: [_decision(entry) for entry in entries] for name, entries in document["videos"].items()}
-    except OSError as error:
-        raise InputError(f"Cannot read the review {path}: {error.strerror}.") from error
-    except (KeyError, ValueError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a usable review file: {cause}.") from error
-
-
-def _decision(entry: dict[str, Any]) -> Decision:
-    if unknown := entry.keys() - {"id", "digest", "verdict", "class"}:
-        raise ValueError(f"a tube has the field {min(unknown)!r}, not one of 'id', 'digest', 'verdict' and 'class'")
-    verdict = entry.get("verdict")
-    if verdict is not None and verdict not in get_args(Verdict):
-        raise ValueError(f"the verdict {verdict!r} is not one of {', '.join(get_args(Verdict))}")
-    class_name = (entry.get("class") or "").strip() or None
-    return Decision(tube_id=int(entry["id"]), digest=entry.get("digest"), verdict=verdict, class_name=class_name)
+    return {
+        name: [Decision(tube_id=e.id, digest=e.digest, verdict=e.verdict, class_name=e.class_name or None) for e in own]
+        for name, own in read_document(path, _ReviewFile, "review").videos.items()
+    }

@@ -1,17 +1,18 @@
 """Saved results as a map-style dataset."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields
 
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from torchtubes.errors import InputError
-from torchtubes.io.labels import LabelledVideo, Split, read_labels
-from torchtubes.io.results import locate_video
+from torchtubes.ignoring import Area, Ignored
+from torchtubes.io.labelled import LabelledVideo, Split
+from torchtubes.io.labels import Folders, read_labels
 from torchtubes.io.video import read_frames
 from torchtubes.samples import Samples, Selection
 from torchtubes.threads import map_in_threads
@@ -25,14 +26,17 @@ class TubeDataset(Dataset[Sample]):
     ``labels`` (from 1: label ``n`` is ``classes[n - 1]``), ``video`` (a place in ``videos``) and ``frame``.
 
     Args:
-        results: a folder that ``extract`` or ``discover`` wrote.
+        results: a folder that ``extract`` or ``discover`` wrote, or a list of them.
         transforms: called as ``transforms(image, target)``, as those of ``torchvision.transforms.v2`` are.
-        split: "train" or "val", to take that side of a split by video, or None for all.
-        val_fraction: the share of videos in "val", as in ``torchtubes export --val-fraction``.
+        split: "train" or "val", to take that side of a split, or None for all.
+        val_fraction: the share of the samples in "val", as in ``torchtubes export --val-fraction``.
+        val_videos: in its place, the names, folders or patterns of the results in "val".
         min_score: use the tubes that score at least this, in place of those marked ``keep``.
         skip_duplicates: leave out frames whose boxes have hardly moved since the last sample.
         class_name: the class of every tube; "object" when not given.
         class_from_folder: the class is the name of the folder that holds the video.
+        ignore: take no label from these ``(x1, y1, x2, y2)`` boxes, or from where these mask images are white.
+        min_size: take no label with a side of fewer pixels than this.
         review: a file saved from the report. By default ``review.json`` in ``results``, if it exists.
         video_root: the folder that the videos have moved to.
         dtype: of the image. ``torch.uint8`` is faster for transforms that end in ``ToDtype``.
@@ -43,39 +47,47 @@ class TubeDataset(Dataset[Sample]):
 
     def __init__(
         self,
-        results: str | os.PathLike[str],
+        results: Folders,
         transforms: Transforms | None = None,
         *,
         split: Split | None = None,
         val_fraction: float | None = None,
+        val_videos: str | Sequence[str] = (),
         min_score: float | None = None,
         skip_duplicates: bool = False,
         class_name: str | None = None,
         class_from_folder: bool = False,
+        ignore: Area | Sequence[Area] = (),
+        min_size: float = 0.0,
         review: str | os.PathLike[str] | None = None,
         video_root: str | os.PathLike[str] | None = None,
         dtype: torch.dtype = torch.float32,
         box_details: bool = False,
     ) -> None:
-        if split not in (("train", "val") if val_fraction else (None,)):
+        if split not in (("train", "val") if val_fraction or val_videos else (None,)):
             raise InputError(
-                f"Give split='train' or 'val' with a val_fraction above 0, or neither; got {split=}, {val_fraction=}."
+                "Give split='train' or 'val' with val_videos or a val_fraction above 0, or none of them; "
+                f"got {split=}, {val_fraction=}, {val_videos=}."
             )
         selection = Selection(
             min_score=min_score,
             skip_duplicates=skip_duplicates,
             class_name=class_name,
             class_from_folder=class_from_folder,
+            ignored=Ignored.read(ignore),
+            min_size=min_size,
         )
-        labels = read_labels(results, selection, review=review, val_fraction=val_fraction or 0.0)
+        labels = read_labels(results, selection, review=review, val_fraction=val_fraction or 0.0, val_videos=val_videos)
+        if labels.failures:
+            raise InputError("\n".join(labels.failures.values()))
+        for note in labels.notes:
+            warnings.warn(note, stacklevel=2)
         videos = [video for video in labels.videos if video.split == split]
         self.classes = labels.classes
-        self.videos = map_in_threads(lambda video, _: locate_video(video.result, video_root), videos)
+        self.videos = map_in_threads(lambda video, _: video.locate(video_root), videos)
         self._make_sample = SampleMaker(transforms, dtype, box_details)
         # A few long tensors: workers share their memory, where many small ones would each cost a file descriptor.
-        self._samples = Samples(
-            **{item.name: torch.cat([getattr(v.samples, item.name) for v in videos]) for item in fields(Samples)}
-        )
+        self._samples = Samples.concatenate([video.samples for video in videos])
         label_of = {name: label for label, name in enumerate(self.classes, 1)}
         self._labels = torch.cat([_box_labels(video, label_of) for video in videos])
         counts = [video.samples.frames.unique_consecutive(return_counts=True)[1] for video in videos]

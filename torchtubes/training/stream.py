@@ -3,7 +3,7 @@
 import os
 import random
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from torchtubes.batch.inputs import find_videos
 from torchtubes.errors import InputError
+from torchtubes.ignoring import Area, Ignored
 from torchtubes.io.video import VideoSource, read_frames
 from torchtubes.samples import Samples, Selection, select_samples
 from torchtubes.training.order import in_step, shuffled
@@ -59,6 +60,8 @@ class TubeStream(IterableDataset[Sample]):
         skip_duplicates: bool = False,
         class_name: str | None = None,
         class_from_folder: bool = False,
+        ignore: Area | Sequence[Area] = (),
+        min_size: float = 0.0,
         dtype: torch.dtype = torch.float32,
         box_details: bool = False,
     ) -> None:
@@ -72,6 +75,8 @@ class TubeStream(IterableDataset[Sample]):
             skip_duplicates=skip_duplicates,
             class_name=class_name,
             class_from_folder=class_from_folder,
+            ignored=Ignored.read(ignore),
+            min_size=min_size,
         )
         self._class_names = [self._selection.class_of(v if isinstance(v, str) else None) for v in self.videos]
         self.classes = sorted(set(self._class_names))
