@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from made_results import make_tubes
+from made_results import make_tubes, tube
 
 from torchtubes.batch.run import run_batch
 from torchtubes.batch.task import Task
@@ -47,7 +47,7 @@ class Unruly:
         video = open_video(path, **span)
         frames = [index for chunk in video.chunks(4) for index in chunk.indices]
         progress(len(frames))
-        tubes = make_tubes(frames=frames, video=video.info)
+        tubes = make_tubes(tube(frames, box=[0, 0, 8, 2 * len(self.weights)]), frames=frames, video=video.info)
         tubes.settings.update(self.describe() | span | {"version": str(os.getpid())})
         return tubes
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import unruly_extractor
+from made_results import write_review
 from numbered_clips import write_clip
 from unruly_extractor import Unruly, wait_until
 
@@ -20,7 +21,6 @@ from torchtubes.batch.run import run_batch
 from torchtubes.batch.task import Task
 from torchtubes.errors import InputError
 from torchtubes.io.results import find_results, locate_video, result_name
-from torchtubes.io.video import Selection
 
 
 @pytest.fixture
@@ -35,9 +35,9 @@ def videos(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*inputs, weights="abc", stride=1, **options):
+    def run(*inputs, weights="abc", **options):
         build = partial(Unruly, tmp_path / "log", weights)
-        task = Task(build=build, out=tmp_path / "out", selection=Selection(stride=stride))
+        task = Task(build=build, out=tmp_path / "out")
         return run_batch([str(item) for item in inputs], task, torch.device("cpu"), **options)
 
     return run
@@ -107,12 +107,11 @@ def test_a_rerun_redoes_only_what_is_stale(tmp_path, videos, run):
     assert str(run(folder)) == "3 extracted, 0 up to date, 0 failed"
     os.utime(folder / "a.mp4", (0, 0))
     assert str(run(folder)) == "0 extracted, 3 up to date, 0 failed"
-    write_clip(folder / "b.mp4", range(5))
     (tmp_path / "out" / "sub" / "c.tubes.json").write_text('{"format": 1, "vid')
-    assert str(run(folder)) == "2 extracted, 1 up to date, 0 failed"
+    assert str(run(folder)) == "1 extracted, 2 up to date, 0 failed"
     assert len(starts(tmp_path, "a")) == 1
-    assert run(folder, weights="def").done == 3
-    assert run(folder, weights="def", stride=2).done == 3
+    write_review(tmp_path / "out", {"a": [{"id": 1, "verdict": "reject"}]})
+    assert str(run(folder, weights="def")) == "2 extracted, 0 up to date, 1 left as reviewed, 0 failed"
     assert results(tmp_path) == {"a": "videos/a.mp4", "b": "videos/b.mp4", "sub/c": "videos/sub/c.mp4"}
 
 

@@ -95,7 +95,7 @@ class Ranks:
             self._store.set(f"failure/{number}", json.dumps(outcome.detail))
 
     def count(self, key: str) -> int:
-        """How many videos are "done", "skipped" or "failed", over all ranks."""
+        """How many videos are "done", "skipped", "reviewed" or "failed", over all ranks."""
         return self._store.add(key, 0)
 
     def failures(self) -> list[str]:

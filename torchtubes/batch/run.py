@@ -31,9 +31,11 @@ class Summary:
     done: int
     skipped: int
     failures: list[str]  # each names its video and the cause
+    reviewed: int = 0  # left with their old settings, for the sake of a person's decisions
 
     def __str__(self) -> str:
-        return f"{self.done} extracted, {self.skipped} up to date, {len(self.failures)} failed"
+        left = f"{self.reviewed} left as reviewed, " if self.reviewed else ""
+        return f"{self.done} extracted, {self.skipped} up to date, {left}{len(self.failures)} failed"
 
     def raise_for_failures(self) -> None:
         if len(self.failures) == 1 and not self.done + self.skipped:
@@ -65,7 +67,7 @@ def run_batch(
     with progress_bar("Extracting", None, show=ranks.rank == 0) as bar:
 
         def plan() -> list[Job]:
-            jobs = assign_names(find_videos(inputs, task.out, bar.print), task.out)
+            jobs = assign_names(find_videos(inputs, task.out, bar.print), task.out, task.request)
             task.out.mkdir(parents=True, exist_ok=True)
             remove_abandoned_parts(task.out)
             return jobs
@@ -76,7 +78,9 @@ def run_batch(
         if run.crowded_out:
             run.work(1, partial(next, iter(run.crowded_out), None))
         ranks.finish(run.show_progress)
-    return Summary(ranks.count("done"), ranks.count("skipped"), ranks.failures()) if ranks.rank == 0 else None
+    if ranks.rank > 0:
+        return None
+    return Summary(ranks.count("done"), ranks.count("skipped"), ranks.failures(), ranks.count("reviewed"))
 
 
 class _Run:
@@ -143,4 +147,5 @@ class _Run:
     def show_progress(self) -> None:
         # Skipped videos leave the total, since counting them as work would spoil the time left.
         finished = self.ranks.count("done") + self.ranks.count("failed") + sum(self.in_flight.copy().values())
-        self.bar.update(completed=finished, total=self.ranks.total - self.ranks.count("skipped"))
+        skipped = self.ranks.count("skipped") + self.ranks.count("reviewed")
+        self.bar.update(completed=finished, total=self.ranks.total - skipped)

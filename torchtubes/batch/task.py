@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from torchtubes.batch.inputs import Job
-from torchtubes.batch.resume import current_result
+from torchtubes.batch.resume import REVIEWED, earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.errors import TorchtubesError
 from torchtubes.extraction.extractor import TubeExtractor
-from torchtubes.io.results import RESULT_SUFFIX
+from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.tubes import Tubes
 
@@ -20,7 +20,7 @@ OUT_OF_MEMORY = "ran out of memory. Lower --memory-budget or --workers"
 
 class Outcome(NamedTuple):
     job: Job
-    status: Literal["done", "skipped", "failed"]
+    status: Literal["done", "skipped", "reviewed", "failed"]
     detail: str
     needs_fresh_worker: bool = False  # a CUDA error or a half-finished allocation can spoil a process
     out_of_memory: bool = False
@@ -32,6 +32,7 @@ class Task:
 
     Attributes:
         build: makes the extractor, on the CPU.
+        replace_reviewed: extract again with other settings even where a person's decisions will no longer fit.
     """
 
     build: Callable[[], TubeExtractor]
@@ -39,9 +40,14 @@ class Task:
     compile: bool = False
     decoder: str = "pyav"
     selection: Selection = field(default_factory=Selection)
+    replace_reviewed: bool = False
 
     def __post_init__(self) -> None:
         check_decoder(self.decoder)
+
+    @property
+    def request(self) -> Request:
+        return Request.of(asdict(self.selection))
 
     def prepare(self, device: torch.device) -> TubeExtractor:
         if device.type == "cuda":
@@ -66,10 +72,13 @@ class Task:
     def _run(self, extractor: TubeExtractor, job: Job, progress: Callable[[float], None]) -> Outcome:
         path = self.out / f"{job.name}{RESULT_SUFFIX}"
         span: dict[str, Any] = asdict(self.selection)
-        if (saved := current_result(path, Path(job.video), extractor.describe() | span)) is not None:
+        if (saved := earlier_result(path, Path(job.video), self.request)) is not None:
             if saved.video.path != job.video:
                 replace(saved, video=replace(saved.video, path=job.video)).save(path)
-            return Outcome(job, "skipped", _describe(saved))
+            if has_settings(saved, extractor.describe()):
+                return Outcome(job, "skipped", _describe(saved))
+            if not self.replace_reviewed and reviewed_tubes(path, saved):
+                return Outcome(job, "reviewed", f"left as it is. It {REVIEWED}")
 
         expected, done = estimate_frames(job.video, self.selection), 0
 
@@ -79,8 +88,9 @@ class Task:
             progress(min(done / expected, 0.99) if expected else 0.0)
 
         tubes = extractor(job.video, decoder=self.decoder, progress=advance, **span)
-        tubes.save(path)
-        return Outcome(job, "done", _describe(tubes))
+        written = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
+        elsewhere = "" if written == path else f". Saved as {written.name}, since {path.name} is another recording's"
+        return Outcome(job, "done", _describe(tubes) + elsewhere)
 
 
 def _describe(tubes: Tubes) -> str:

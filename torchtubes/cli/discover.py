@@ -4,9 +4,9 @@ import typer
 
 from torchtubes import api
 from torchtubes.batch.inputs import Job
-from torchtubes.batch.resume import assign_names
+from torchtubes.batch.resume import assign_names, save_result
 from torchtubes.cli import options
-from torchtubes.io.results import RESULT_SUFFIX
+from torchtubes.io.results import Request
 from torchtubes.io.video import open_video
 from torchtubes.io.video.paths import absolute
 from torchtubes.progress import progress_bar
@@ -34,6 +34,7 @@ def discover(
     device: options.Device = None,
     decoder: options.Decoder = "pyav",
     seed: options.Seed = 0,
+    replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
     """Follow one marked object, and the objects that look like it, through a video."""
     frames = open_video(video, decoder=decoder).expected_frames
@@ -54,6 +55,8 @@ def discover(
             progress=advance,
         )
     source = absolute(video)
-    (job,) = assign_names([Job(str(source), source.name if source.is_dir() else source.stem)], out)
-    tubes.save(path := out / f"{job.name}{RESULT_SUFFIX}")
+    (job,) = assign_names(
+        [Job(str(source), source.name if source.is_dir() else source.stem)], out, Request.of(tubes.settings)
+    )
+    path = save_result(tubes, out, job.name, replace_reviewed=replace_reviewed)
     typer.echo(f"{tubes.summary()}. Wrote {path}")

@@ -39,6 +39,7 @@ def extract(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="Give up on a video when nothing has moved for this long.")
     ] = 300,
+    replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
     """Find the moving objects in videos. A rerun skips those that are finished."""
     build = partial(
@@ -51,7 +52,14 @@ def extract(
         seed=seed,
         memory_budget_gb=memory_budget,
     )
-    task = Task(build=build, out=out, compile=compile, decoder=decoder, selection=Selection(start, end, stride))
+    task = Task(
+        build=build,
+        out=out,
+        compile=compile,
+        decoder=decoder,
+        selection=Selection(start, end, stride),
+        replace_reviewed=replace_reviewed,
+    )
     target = rank_device(device)
     count = default_workers(target, memory_budget) if workers is None else workers
     if summary := run_batch(videos, task, target, workers=count, timeout_seconds=timeout):

@@ -7,6 +7,9 @@ import typer
 
 Results = Annotated[Path, typer.Argument(metavar="DIR", help="A folder of results, or one result file.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")]
+ReplaceReviewed = Annotated[
+    bool, typer.Option("--replace-reviewed", help="Replace a result even if decisions on its tubes will no longer fit.")
+]
 VideoRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to look for videos that have moved.")]
 
 Preset = Annotated[str, typer.Option(metavar="NAME", help="default, paper, or offline, which needs no weights.")]
