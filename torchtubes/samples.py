@@ -124,28 +124,14 @@ def select_samples(
     whole. ``reviewed`` holds a reader's verdicts by tube id, which override the scores, and ``regions`` what is to
     be ignored in this video alone.
     """
-    tubes, reviewed = tubes.to("cpu"), reviewed or {}
-    judged = zip(tubes.ids.tolist(), judge_tubes(tubes, selection.min_score), strict=True)
-    verdicts = [reviewed.get(tube_id, verdict) for tube_id, verdict in judged]
-    kept = tubes.keep.new_tensor([verdict == "keep" for verdict in verdicts])
-    doubtful = tubes.keep.new_tensor([verdict == "doubtful" for verdict in verdicts])
-
-    objects = replace(tubes.sparse, boxes=clip(tubes.sparse.boxes, tubes.video.height, tubes.video.width))
-    objects = objects[(kept | doubtful)[objects.rows] & (sides(objects.boxes) >= MIN_SIDE).all(1)]
-    is_ignored = _is_ignored(objects, tubes, selection, regions)
-    ignored, objects = objects[is_ignored], objects[~is_ignored]
-    labels = _without_repeats(objects[kept[objects.rows]], tubes.keep)
-    labels = labels[labels.columns.argsort(stable=True)]
-    doubts = objects[doubtful[objects.rows]]
-    repeats, _, _ = overlapping_pairs(doubts, labels, REPEAT_IOU)
-    blocking = doubts.columns[~_marked(repeats, len(doubts))]
-
+    tubes = tubes.to("cpu")
+    labels, blocking, ignored = sort_boxes(tubes, selection, reviewed or {}, regions)
     length, damaged = len(tubes.frames), _damaged(tubes)
     usable = ~damaged[tubes.frames]
     left_out = Counter({"damaged": int(damaged.sum())})
     unlabelled = ~_marked(labels.columns, length)
     for reason, lost in (
-        ("with a doubtful tube", _marked(blocking, length)),
+        ("with a doubtful tube", _marked(blocking.columns, length)),
         ("with only ignored or small boxes", unlabelled & _marked(ignored.columns, length)),
         ("with no kept tube", unlabelled),
     ):
@@ -167,6 +153,26 @@ def select_samples(
         ignored_boxes=ignored_boxes,
         left_out=+left_out,
     )
+
+
+def sort_boxes(
+    tubes: Tubes, selection: Selection, reviewed: Mapping[int, Verdict], regions: Sequence[Region]
+) -> tuple[SparseBoxes, SparseBoxes, SparseBoxes]:
+    """The labels, by frame; the doubtful boxes that block their frames; and the ignored boxes. All are clipped."""
+    judged = zip(tubes.ids.tolist(), judge_tubes(tubes, selection.min_score), strict=True)
+    verdicts = [reviewed.get(tube_id, verdict) for tube_id, verdict in judged]
+    kept = tubes.keep.new_tensor([verdict == "keep" for verdict in verdicts])
+    doubtful = tubes.keep.new_tensor([verdict == "doubtful" for verdict in verdicts])
+
+    objects = replace(tubes.sparse, boxes=clip(tubes.sparse.boxes, tubes.video.height, tubes.video.width))
+    objects = objects[(kept | doubtful)[objects.rows] & (sides(objects.boxes) >= MIN_SIDE).all(1)]
+    is_ignored = _is_ignored(objects, tubes, selection, regions)
+    ignored, objects = objects[is_ignored], objects[~is_ignored]
+    labels = _without_repeats(objects[kept[objects.rows]], tubes.keep)
+    labels = labels[labels.columns.argsort(stable=True)]
+    doubts = objects[doubtful[objects.rows]]
+    repeats, _, _ = overlapping_pairs(doubts, labels, REPEAT_IOU)
+    return labels, doubts[~_marked(repeats, len(doubts))], ignored
 
 
 def _marked(places: Tensor, length: int) -> Tensor:

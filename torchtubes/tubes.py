@@ -178,6 +178,12 @@ class Tubes:
     def __repr__(self) -> str:
         return f"Tubes({len(self)} tubes, {int(self.keep.sum())} kept, {len(self.frames)} frames, {self.scores.device})"
 
+    def _repr_jpeg_(self) -> bytes | None:
+        """What a notebook shows: a contact sheet."""
+        from torchtubes.viz.notebook import sheet_jpeg  # which itself imports this module
+
+        return sheet_jpeg(self)
+
     def to(self, device: torch.device | str) -> Self:
         names = ("sparse", "scores", "keep", "ids", "frames", "timestamps")
         return replace(self, **{name: v.to(device) for name in names if (v := getattr(self, name)) is not None})

@@ -13,8 +13,10 @@ from torchtubes.cli.evaluate import evaluate
 from torchtubes.cli.export import export
 from torchtubes.cli.extract import extract
 from torchtubes.cli.fetch_weights import fetch_weights
+from torchtubes.cli.import_ import import_
 from torchtubes.cli.render import render
 from torchtubes.cli.report import report
+from torchtubes.cli.review import review
 from torchtubes.errors import TorchtubesError
 from torchtubes.version import __version__
 
@@ -24,8 +26,10 @@ app.command()(extract)
 app.command()(discover)
 app.command()(evaluate)
 app.command()(render)
+app.command()(review)
 app.command()(report)
 app.command()(export)
+app.command("import")(import_)
 app.command()(bench)
 app.command()(fetch_weights)
 

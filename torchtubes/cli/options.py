@@ -12,6 +12,27 @@ ReplaceReviewed = Annotated[
 ]
 VideoRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to look for videos that have moved.")]
 
+Review = Annotated[Path | None, typer.Option(metavar="FILE", help="A review file to obey in place of DIR/review.json.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Videos at once. By default one for each core, up to 16.")
+]
+
+MinScore = Annotated[
+    float | None, typer.Option(help="Use the tubes that score at least this, in place of the kept ones.")
+]
+SkipDuplicates = Annotated[
+    bool, typer.Option("--skip-duplicates", help="Leave out frames whose boxes have hardly moved.")
+]
+ClassName = Annotated[str | None, typer.Option(help="The class of every tube. By default 'object'.")]
+ClassFromFolder = Annotated[
+    bool, typer.Option("--class-from-folder", help="Name each class after the folder that holds the video.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="X1,Y1,X2,Y2|MASK", help="Take no label from this box, or from where this image is white."),
+]
+MinSize = Annotated[float, typer.Option(metavar="PIXELS", help="Take no label with a shorter side than this.")]
+
 Preset = Annotated[str, typer.Option(metavar="NAME", help="default, paper, or offline, which needs no weights.")]
 Weights = Annotated[
     Path | None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
@@ -20,6 +21,8 @@ class Result(NamedTuple):
     name: str
     tubes: Tubes
     decisions: dict[int, Decision]  # by tube id
+    stale: Sequence[Decision] = ()  # on tubes that it no longer has
+    path: Path = Path()
 
 
 class Origin(NamedTuple):
@@ -45,7 +48,7 @@ class VideoTubes:
         names: dict[int, str] = {}
         notes: dict[int, str] = {}
         offset = 0
-        for place, (_, tubes, decisions) in enumerate(results):
+        for place, (_, tubes, decisions, *_) in enumerate(results):
             origins |= {i + offset: Origin(place, i) for i in tubes.ids.tolist()}
             verdicts |= {i + offset: d.verdict for i, d in decisions.items() if d.verdict}
             names |= {i + offset: d.class_name for i, d in decisions.items() if d.class_name}

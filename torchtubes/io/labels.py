@@ -7,8 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import torch
+
 from torchtubes.errors import InputError
+from torchtubes.ignoring import Region
+from torchtubes.io.corrections import correct
 from torchtubes.io.joining import Result, VideoTubes
+from torchtubes.io.journal import History, covering_journals
 from torchtubes.io.labelled import LabelledVideo, content_of
 from torchtubes.io.results import find_results, folder_of, result_name
 from torchtubes.io.review import Review
@@ -54,8 +59,8 @@ def read_labels(
         raise InputError("Give a validation fraction or name the validation videos, not both.")
     folders = as_folders(results)
     found = _read_results(folders, review)
-    stacks = [VideoTubes.stack(own) for own in found.videos.values()]
-    everything = _with_distinct_names([label_video(stack, selection) for stack in stacks])
+    history = History(covering_journals(result.path for own in found.videos.values() for result in own))
+    everything = _with_distinct_names([_label_corrected(own, history, selection) for own in found.videos.values()])
     left_out = sum((video.samples.left_out for video in everything), Counter[str]())
     if not (videos := [video for video in everything if video.samples]):
         raise InputError(" ".join(found.failures.values()) or _explain_emptiness(folders, left_out))
@@ -69,9 +74,9 @@ def read_labels(
         videos=videos,
         classes=sorted({name for video in videos for name in video.classes.values()}),
         results=sum(map(len, found.videos.values())) + len(found.failures),
-        processed_frames=sum(len(stack.tubes.frames) for stack in stacks),
+        processed_frames=sum(len(torch.cat([r.tubes.frames for r in own]).unique()) for own in found.videos.values()),
         left_out=left_out + Counter({"between train and val": images - _count_images(videos)}),
-        reviews=list(dict.fromkeys(path for review in found.reviews for path in review.paths)),
+        reviews=list(dict.fromkeys(path for review in found.reviews for path in review.paths)) + history.paths,
         notes=list(dict.fromkeys(found.notes)),
         failures=found.failures,
     )
@@ -83,10 +88,20 @@ def as_folders(results: Folders) -> list[Path]:
     return folders
 
 
-def label_video(stack: VideoTubes, selection: Selection) -> LabelledVideo:
+def _label_corrected(results: list[Result], history: History, selection: Selection) -> LabelledVideo:
+    corrected = correct(VideoTubes.stack(results), history)
+    if corrected.misfits:
+        raise InputError(
+            f"The review judges a tube of {results[0].name}, which has no such tube, or was extracted again. "
+            "Run `torchtubes review`, and settle the edits that its overview lists as no longer fitting."
+        )
+    return label_video(corrected.stack, selection, [*corrected.regions.values()])
+
+
+def label_video(stack: VideoTubes, selection: Selection, regions: Sequence[Region] = ()) -> LabelledVideo:
     """One set of labels from all of a video's results."""
     joined = stack.join(selection.min_score)
-    samples = select_samples(joined.tubes, selection, joined.verdicts)
+    samples = select_samples(joined.tubes, selection, joined.verdicts, regions)
     classes, origins = {}, {}
     for tube_id in samples.tube_ids.unique().tolist():
         place, own_id = joined.origins.get(tube_id, (0, tube_id))
@@ -113,7 +128,7 @@ def _read_results(folders: list[Path], review: str | os.PathLike[str] | None) ->
                 found.failures[name if len(folders) == 1 else str(path)] = str(error)
                 continue
             key = content_of(tubes.video, real), tubes.video.width, tubes.video.height
-            found.videos[key].append(_reviewed(name, tubes, decisions))
+            found.videos[key].append(Result(name, tubes, *decisions.match(name, tubes), path))
 
     used = {d.digest for results in found.videos.values() for result in results for d in result.decisions.values()}
     for folder, decisions in zip(folders, found.reviews, strict=True):
@@ -122,16 +137,6 @@ def _read_results(folders: list[Path], review: str | os.PathLike[str] | None) ->
         known = [name for home in homes for name in names[home]]
         found.notes += decisions.notes + decisions.check_absent(map(folder_of, homes), used, known)
     return found
-
-
-def _reviewed(name: str, tubes: Tubes, review: Review) -> Result:
-    decisions, stale = review.match(name, tubes)
-    if stale:
-        raise InputError(
-            f"{review.sources[name]} judges tube {stale[0].tube_id} of {name}, which has no such tube, or was "
-            "extracted again. Run `torchtubes report`, look at the videos marked as changed, and save the review."
-        )
-    return Result(name, tubes, decisions)
 
 
 def _with_distinct_names(videos: list[LabelledVideo]) -> list[LabelledVideo]:
@@ -157,5 +162,5 @@ def describe_left_out(left_out: Counter[str]) -> str:
 def _explain_emptiness(folders: list[Path], left_out: Counter[str]) -> str:
     return (
         f"No frame in {', '.join(map(str, folders))} is a sample. Frames left out: {describe_left_out(left_out)}. "
-        "Look at the tubes with `torchtubes report`, and keep or reject the doubtful ones there."
+        "Look at the tubes with `torchtubes review`, and keep or reject the doubtful ones there."
     )

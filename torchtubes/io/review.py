@@ -1,4 +1,4 @@
-"""The review file: a reader's verdicts and class names for tubes, as the report saves them."""
+"""The review file: verdicts and class names for tubes, such as a script writes. The review app only reads it."""
 
 import hashlib
 import os
@@ -19,7 +19,6 @@ from torchtubes.samples import Verdict
 from torchtubes.schema import read_document
 from torchtubes.tubes import Tubes
 
-FORMAT = 1
 FILE_NAME = "review.json"
 
 Key = TypeVar("Key")
@@ -45,10 +44,6 @@ class Decision:
     digest: str | None = None  # of the tube that the reader saw; None, in a scripted file, trusts the id
     verdict: Verdict | None = None
     class_name: str | None = None
-
-
-def default_review(results: Path) -> Path:
-    return folder_of(results) / FILE_NAME
 
 
 def tube_digests(tubes: Tubes) -> list[str]:

@@ -1,0 +1,43 @@
+import webbrowser
+from contextlib import suppress
+from threading import Thread
+from typing import Annotated
+
+import typer
+
+from torchtubes import api
+from torchtubes.cli import options
+from torchtubes.ignoring import Ignored
+from torchtubes.review.collection import Collection
+from torchtubes.review.server import ReviewServer
+from torchtubes.samples import Selection
+
+
+def review(
+    results: options.Results,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="By default any free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the app in a browser.")] = True,
+    min_score: options.MinScore = None,
+    skip_duplicates: options.SkipDuplicates = False,
+    class_name: options.ClassName = None,
+    class_from_folder: options.ClassFromFolder = False,
+    ignore: options.Ignore = None,
+    min_size: options.MinSize = 0,
+    review: options.Review = None,
+    video_root: options.VideoRoot = None,
+) -> None:
+    """Look at what an export would hold, and correct it, in a browser. Give the options that you export with."""
+    selection = Selection(
+        min_score=min_score,
+        skip_duplicates=skip_duplicates,
+        class_name=class_name,
+        class_from_folder=class_from_folder,
+        ignored=Ignored.read(ignore or ()),
+        min_size=min_size,
+    )
+    server = ReviewServer(Collection(results, selection, review), api.discover, port, video_root)
+    typer.echo(f"Open {server.address}\nEach edit is saved as you make it. Press Ctrl-C to stop.")
+    if browser:
+        Thread(target=webbrowser.open, args=[server.address], daemon=True).start()  # some browsers return only on exit
+    with suppress(KeyboardInterrupt):
+        server.run()

@@ -1,0 +1,223 @@
+"""A video's tubes as a person has corrected them: the edits, played over the extracted tubes in order."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torchtubes.ignoring import Region
+from torchtubes.io import edits as ops
+from torchtubes.io.edits import Edit
+from torchtubes.io.joining import Origin, VideoTubes
+from torchtubes.io.journal import History
+from torchtubes.io.review import tube_digests
+from torchtubes.samples import Verdict
+from torchtubes.tubes import Tubes, VideoInfo
+
+_FRAME, _BOX, _BOX_SCORE = 0, slice(1, 5), 5  # the columns of a tube's table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corrected:
+    stack: VideoTubes
+    edited_keys: list[str] | None  # None where no edit needed them
+    regions: dict[str, Region]
+    misfits: dict[str, list[Edit]]  # edits whose tube or frames are gone, by the key of what is gone
+
+    @property
+    def keys(self) -> list[str]:
+        """What an edit calls each tube."""
+        return _tube_keys(self.stack) if self.edited_keys is None else self.edited_keys
+
+
+@dataclass(kw_only=True)
+class _Tube:
+    id: int
+    table: Tensor  # float64 [n, 6], in order of time
+    score: float = 1.0
+    keep: bool = True
+    origin: Origin | None = None
+    note: str | None = None
+    verdict: Verdict | None = None
+    name: str | None = None
+
+    @property
+    def frames(self) -> Tensor:
+        return self.table[:, _FRAME]
+
+    def overlay(self, table: Tensor) -> None:
+        """Takes the rows of ``table``, in place of its own in those frames."""
+        both = torch.cat([self.table[~torch.isin(self.frames, table[:, _FRAME])], table])
+        self.table = both[both[:, _FRAME].argsort()]
+
+
+def video_key(video: VideoInfo, result: str | os.PathLike[str]) -> str:
+    """What an edit calls the video of a result file."""
+    return video.fingerprint or hashlib.sha256(os.fsencode(video.path or os.path.realpath(result))).hexdigest()[:32]
+
+
+def correct(stack: VideoTubes, history: History) -> Corrected:
+    """Applies the video's edits. One that does not fit is listed, never guessed at."""
+    paths = [result.path for result in stack.results]
+    video = video_key(stack.tubes.video, paths[0])
+    if not (edits := [*_stale_decisions(stack, video), *history.edits(video)]):
+        return Corrected(stack=stack, edited_keys=None, regions={}, misfits={})
+    replay = _Replay(stack, {edit.target: edit.to for edit in edits if isinstance(edit, ops.Reassign)})
+    for edit in edits:
+        replay.apply(edit)
+    for key in history.elsewhere(video, paths) if replay.misfits else ():
+        replay.misfits.pop(key, None)
+    return replay.result()
+
+
+def _stale_decisions(stack: VideoTubes, video: str) -> Iterator[Edit]:
+    """The entries of ``review.json`` whose tubes are gone, as edits, so that they are settled in the same way."""
+    for decision in (decision for result in stack.results for decision in result.stale):
+        target, seen = decision.digest or f"id-{decision.tube_id}", ops.Sighting(id=decision.tube_id)
+        if decision.verdict:
+            yield ops.Judge(video=video, target=target, seen=seen, verdict=decision.verdict)
+        if decision.class_name:
+            yield ops.Name(video=video, target=target, seen=seen, name=decision.class_name)
+
+
+def _tube_keys(stack: VideoTubes) -> list[str]:
+    keys, copies = [], Counter[str]()
+    for digest in tube_digests(stack.tubes):
+        copies[digest] += 1
+        keys.append(digest if copies[digest] == 1 else f"{digest}-{copies[digest]}")
+    return keys
+
+
+class _Replay:
+    def __init__(self, stack: VideoTubes, heirs: dict[str, str | None]) -> None:
+        self.stack, self.source, self.heirs = stack, stack.tubes, heirs
+        source, sparse = stack.tubes, stack.tubes.sparse
+        table = torch.column_stack([source.frames[sparse.columns].double(), sparse.boxes, sparse.box_scores])
+        tables = table.split(sparse.rows.bincount(minlength=len(source)).tolist())
+        facts = _tube_keys(stack), tables, source.ids.tolist(), source.scores.tolist(), source.keep.tolist()
+        self.tubes = {
+            key: _Tube(
+                id=tube_id,
+                table=own,
+                score=score,
+                keep=keep,
+                origin=stack.origins[tube_id],
+                note=source.notes.get(tube_id),
+                verdict=stack.verdicts.get(tube_id),
+                name=stack.names.get(tube_id),
+            )
+            for key, own, tube_id, score, keep in zip(*facts, strict=True)
+        }
+        self.last_id = max(source.ids.tolist(), default=0)
+        self.regions: dict[str, Region] = {}
+        self.misfits: dict[str, list[Edit]] = {}
+
+    def apply(self, edit: Edit) -> None:
+        match edit:
+            case ops.Reassign():
+                pass  # known from the start, as it speaks of earlier edits
+            case ops.Ignore(box=None):
+                self.regions.pop(edit.target, None)
+            case ops.Ignore(box=list(box)):
+                self.regions[edit.target] = Region(box, edit.first, edit.last)
+            case ops.Draw():
+                # Not marked ``keep``, so that where it meets an extracted tube on the same object, one box is exported.
+                table = self._table(edit, edit)
+                self.tubes[edit.target] = _Tube(
+                    id=self._new_id(), table=table, keep=False, verdict="keep", name=edit.name
+                )
+            case ops.Relabel():
+                self._relabel(edit)
+            case _:
+                if (key := self._find(edit.target, edit)) is not None:
+                    self._change(self.tubes[key], edit)
+
+    def _change(self, tube: _Tube, edit: Edit) -> None:
+        match edit:
+            case ops.Judge():
+                tube.verdict = edit.verdict
+            case ops.Name():
+                tube.name = edit.name
+            case ops.Erase():
+                tube.table = tube.table[(tube.frames < edit.first) | (tube.frames > edit.last)]
+            case ops.Split():
+                later = tube.frames >= edit.frame
+                self.tubes[edit.new] = replace(tube, id=self._new_id(), table=tube.table[later])
+                tube.table = tube.table[~later]
+            case ops.Join():
+                if (key := self._find(edit.other, edit)) is not None and self.tubes[key] is not tube:
+                    other, own = self.tubes.pop(key), tube.table
+                    tube.table, tube.name = other.table, tube.name or other.name
+                    tube.overlay(own)
+            case ops.Place():
+                tube.overlay(self._table(edit, edit))
+
+    def _relabel(self, edit: ops.Relabel) -> None:
+        frames = torch.tensor(edit.frames, dtype=torch.float64)
+        for tube in self.tubes.values():
+            tube.table = tube.table[~torch.isin(tube.frames, frames)]
+        for labelled in edit.tubes:
+            table = self._table(labelled, edit)
+            if labelled.key not in self.tubes:
+                self.tubes[labelled.key] = _Tube(id=self._new_id(), table=table)
+            tube = self.tubes[labelled.key]
+            tube.overlay(table)
+            tube.keep, tube.verdict, tube.name = True, "keep", labelled.name
+
+    def _find(self, key: str, edit: Edit) -> str | None:
+        """The key of the tube itself, or else of the one that its edits were handed to."""
+        for _ in range(len(self.heirs)):  # bounded, as a script could write a circle
+            if key not in self.tubes:
+                key = self.heirs.get(key) or key
+        if key in self.tubes:
+            return key
+        self._miss(key, edit)
+        return None
+
+    def _table(self, drawn: ops.Boxes, edit: Edit) -> Tensor:
+        """The boxes in the frames that were processed. Other frames are never samples."""
+        rows = [[frame, *box, 1.0] for frame, box in zip(drawn.frames, drawn.boxes, strict=True)]
+        table = torch.tensor(rows, dtype=torch.float64).reshape(-1, 6)
+        processed = torch.isin(table[:, _FRAME].long(), self.source.frames)
+        if not processed.all():
+            self._miss(edit.target, edit)
+        return table[processed]
+
+    def _miss(self, key: str, edit: Edit) -> None:
+        set_aside = key in self.heirs and self.heirs[key] is None
+        if not set_aside:
+            self.misfits.setdefault(key, []).append(edit)
+
+    def _new_id(self) -> int:
+        self.last_id += 1
+        return self.last_id
+
+    def result(self) -> Corrected:
+        left = {key: tube for key, tube in self.tubes.items() if len(tube.table)}
+        table = torch.cat([torch.zeros(0, 6, dtype=torch.float64), *(tube.table for tube in left.values())])
+        tubes = Tubes.from_boxes(
+            torch.repeat_interleave(torch.tensor([len(tube.table) for tube in left.values()], dtype=torch.int64)),
+            torch.searchsorted(self.source.frames, table[:, _FRAME].long()),
+            table[:, _BOX].float(),
+            table[:, _BOX_SCORE].float(),
+            scores=torch.tensor([tube.score for tube in left.values()]),
+            keep=torch.tensor([tube.keep for tube in left.values()], dtype=torch.bool),
+            ids=torch.tensor([tube.id for tube in left.values()], dtype=torch.int64),
+            frames=self.source.frames,
+            timestamps=self.source.timestamps,
+            notes={tube.id: tube.note for tube in left.values() if tube.note is not None},
+            video=self.source.video,
+            settings=self.source.settings,
+        )
+        stack = replace(
+            self.stack,
+            tubes=tubes,
+            origins={tube.id: tube.origin for tube in left.values() if tube.origin},
+            verdicts={tube.id: tube.verdict for tube in left.values() if tube.verdict},
+            names={tube.id: tube.name for tube in left.values() if tube.name},
+        )
+        return Corrected(stack=stack, edited_keys=list(left), regions=self.regions, misfits=self.misfits)

@@ -1,0 +1,126 @@
+"""What a person can do to a video's tubes. docs/review.md explains each kind.
+
+An edit names a tube by a key: the digest of an extracted tube, or the key that an earlier edit gave a new one.
+"""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from torchtubes.result_file import Box, Frame
+from torchtubes.samples import Verdict
+
+Key = Annotated[str, Field(min_length=1)]
+ClassName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Entry(BaseModel):
+    # An unknown field is refused: skipping it could train on something that a person took out.
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
+
+
+class Sighting(Entry):
+    """One box of a tube, by which a person can recognise it after a new extraction has replaced it."""
+
+    id: int
+    frame: Frame | None = None
+    box: Box | None = None
+
+
+class Boxes(Entry):
+    frames: list[Frame]
+    boxes: list[Box]
+
+    @model_validator(mode="after")
+    def _has_one_box_a_frame(self) -> Self:
+        if len(self.frames) != len(self.boxes) or any(after <= before for before, after in pairwise(self.frames)):
+            raise ValueError("it needs ascending frames, and one box for each")
+        return self
+
+
+class _Edit(Entry):
+    video: str  # its fingerprint, so that an edit outlives renamed results and moved videos
+    result: str = ""  # the name of the result that held the tube, from the journal's folder
+    target: Key
+    seen: Sighting | None = None
+
+
+class Judge(_Edit):
+    op: Literal["judge"] = "judge"
+    verdict: Verdict | None = None  # None returns to the verdict that the score gives
+
+
+class Name(_Edit):
+    op: Literal["name"] = "name"
+    name: ClassName | None = None
+
+
+class Erase(_Edit):
+    """Removes the tube's boxes from frame ``first`` to frame ``last``."""
+
+    op: Literal["erase"] = "erase"
+    first: Frame
+    last: Frame
+
+
+class Split(_Edit):
+    """The boxes from ``frame`` on become the tube ``new``."""
+
+    op: Literal["split"] = "split"
+    frame: Frame
+    new: Key
+
+
+class Join(_Edit):
+    """The tube takes over the boxes of ``other``, in the frames where it has none."""
+
+    op: Literal["join"] = "join"
+    other: Key
+
+
+class Place(_Edit, Boxes):
+    """Moves or adds boxes of the tube."""
+
+    op: Literal["place"] = "place"
+
+
+class Draw(_Edit, Boxes):
+    """A new tube."""
+
+    op: Literal["draw"] = "draw"
+    name: ClassName | None = None
+
+
+class Ignore(_Edit):
+    """Sets the region ``target``, from frame ``first`` to frame ``last`` or to the end. With no box, removes it."""
+
+    op: Literal["ignore"] = "ignore"
+    box: Box | None = None
+    first: Frame = 0
+    last: Frame | None = None
+
+
+class LabelledTube(Boxes):
+    key: Key  # of the tube that these boxes belong to, which is made if there is none
+    name: ClassName | None = None
+
+
+class Relabel(_Edit):
+    """In ``frames``, these boxes are all the objects that there are."""
+
+    op: Literal["relabel"] = "relabel"
+    frames: list[Frame]
+    tubes: list[LabelledTube]
+
+
+class Reassign(_Edit):
+    """Hands the edits of a tube that is gone to the tube ``to``, or with none, sets them aside."""
+
+    op: Literal["reassign"] = "reassign"
+    to: Key | None = None
+
+
+Edit = Annotated[
+    Judge | Name | Erase | Split | Join | Place | Draw | Ignore | Relabel | Reassign, Field(discriminator="op")
+]

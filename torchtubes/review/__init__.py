@@ -1,0 +1,1 @@
+"""Looking at results and correcting them: the review app, the report, and labels from other tools."""

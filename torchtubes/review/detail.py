@@ -1,0 +1,104 @@
+"""One video as the page's player takes it. A run is a half-open span of columns: places among its processed frames."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtubes.errors import InputError
+from torchtubes.io import edits as ops
+from torchtubes.io.edits import Edit
+from torchtubes.review.collection import Collection
+from torchtubes.review.video import ReviewedVideo
+
+MAX_HISTORY = 100
+MAX_COLUMNS_AT_ONCE = 1024
+
+_PAST_TENSE = {
+    "erase": "trimmed",
+    "split": "split",
+    "join": "joined",
+    "place": "given boxes",
+    "draw": "drawn",
+    "relabel": "imported",
+    "keep": "kept",
+    "doubtful": "marked doubtful",
+    "reject": "rejected",
+}
+
+
+def video(collection: Collection, video: str) -> dict[str, Any]:
+    reviewed, summary = collection.video(video), collection.summary(video)
+    runs, frames = _tube_runs(reviewed), reviewed.tubes.frames
+    actions = {step.action.id: step.action for step in reversed(collection.history.steps.get(video, []))}
+    return summary.identity | {
+        "name": summary.name,
+        "version": collection.version(video),
+        "images": summary.images,
+        "tubes": [tube._asdict() | {"video": video, "runs": runs[tube.key]} for tube in summary.tubes.values()],
+        "exported": _runs(reviewed.exported),
+        "blocked": _runs(reviewed.blocked),
+        "damaged": [torch.searchsorted(frames, torch.tensor(span)).tolist() for span in reviewed.tubes.video.damaged],
+        "regions": [{"key": key, **region._asdict()} for key, region in reviewed.corrected.regions.items()],
+        "misfits": [_misfit(reviewed, key, edits) for key, edits in reviewed.corrected.misfits.items()],
+        "history": [
+            {"id": action.id, "title": action.title, "videos": len({edit.video for edit in action.edits})}
+            for action in list(actions.values())[:MAX_HISTORY]
+        ],
+    }
+
+
+def clock(collection: Collection, video: str) -> dict[str, Any]:
+    tubes = collection.video(video).tubes
+    return {
+        "frames": tubes.frames.tolist(),
+        "timestamps": None if tubes.timestamps is None else tubes.timestamps.tolist(),
+    }
+
+
+def boxes(collection: Collection, video: str, start: int, stop: int) -> list[list[dict[str, Any]]]:
+    return collection.video(video).boxes(range(start, min(stop, start + MAX_COLUMNS_AT_ONCE)))
+
+
+def frame_boxes(collection: Collection, video: str, frame: int) -> list[dict[str, Any]]:
+    reviewed = collection.video(video)
+    if (column := reviewed.column_of(frame)) is None:
+        raise InputError(f"Frame {frame} of {reviewed.name} was not processed.")
+    return reviewed.boxes(range(column, column + 1))[0]
+
+
+def _runs(marked: Tensor) -> list[list[int]]:
+    return torch.nn.functional.pad(marked, (1, 1)).diff().nonzero().reshape(-1, 2).tolist()
+
+
+def _tube_runs(video: ReviewedVideo) -> dict[str, list[list[int]]]:
+    sparse, runs = video.tubes.sparse, defaultdict(list)
+    # Constant within a run, and rising from each to the next.
+    run_marks = sparse.rows * (len(video.tubes.frames) + 1) + sparse.columns - torch.arange(len(sparse))
+    lengths = run_marks.unique_consecutive(return_counts=True)[1]
+    firsts = sparse[lengths.cumsum(0) - lengths]
+    for row, start, length in zip(firsts.rows.tolist(), firsts.columns.tolist(), lengths.tolist(), strict=True):
+        runs[video.keys[row]].append([start, start + length])
+    return runs
+
+
+def _misfit(video: ReviewedVideo, key: str, edits: list[Edit]) -> dict[str, Any]:
+    seen = next((edit.seen for edit in edits if edit.seen and edit.target == key), None)
+    deeds = ", ".join(dict.fromkeys(map(_deed, edits)))
+    tube_is_gone = key not in video.keys and not any(isinstance(edit, ops.Draw | ops.Relabel) for edit in edits)
+    if tube_is_gone:
+        summary = f"{f'Tube {seen.id}' if seen else 'A tube'} was {deeds}, and the result no longer has it."
+    else:
+        summary = f"A tube was {deeds} in frames that the result no longer has."
+    where = seen.model_dump() if seen and seen.box else None
+    return {"key": key, "summary": summary, "seen": where, "movable": tube_is_gone}
+
+
+def _deed(edit: Edit) -> str:
+    match edit:
+        case ops.Judge():
+            return _PAST_TENSE[edit.verdict] if edit.verdict else "reset"
+        case ops.Name():
+            return f"named {edit.name or 'by default'}"
+    return _PAST_TENSE[edit.op]

@@ -1,0 +1,1 @@
+"""Taking back an export that was corrected in another tool."""

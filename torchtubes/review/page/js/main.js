@@ -1,0 +1,63 @@
+// The frame around the views: which one is open, the header, and the keys that work everywhere.
+
+import { alert } from "./alerts.js";
+import { fill, number } from "./dom.js";
+import { command, listen, showKeys } from "./keys.js";
+import { Player } from "./player/player.js";
+import { currentRoute } from "./route.js";
+import { connect, redo, session, undo } from "./session.js";
+import { Gallery } from "./views/gallery.js";
+import { Overview } from "./views/overview.js";
+import { TubeGrid } from "./views/tubes.js";
+
+// A view has `element`, `commands`, `open()` and `refresh()`, and may have `close()`.
+const VIEWS = new Map(Object.entries({ tubes: TubeGrid, gallery: Gallery, overview: Overview, video: Player }));
+const byId = (id) => document.getElementById(id);
+
+let view = null;
+let parked = null; // the list that a video was opened from, so that going back finds it as it was
+
+const everywhere = [
+  command(["Z", "Ctrl+Z"], "Undo", undo),
+  command(["Shift+Z", "Ctrl+Shift+Z"], "Redo", redo),
+  command("?", "Show these keys", () => showKeys(commands())),
+];
+const commands = () => [...(view?.commands ?? []), ...everywhere];
+
+async function navigate({ oldURL } = {}) {
+  const route = currentRoute();
+  const name = VIEWS.has(route.view) ? route.view : "tubes";
+  const returning = parked?.address === location.href && parked;
+  const scroll = view?.element.querySelector(".scroller")?.scrollTop;
+  view?.close?.();
+  if (name !== "video") parked = null;
+  else if (view && !(view instanceof Player)) parked = { view, scroll, address: oldURL };
+
+  view = returning ? returning.view : new (VIEWS.get(name))(route.options);
+  fill(document.querySelector("main"), view.element);
+  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#${name}` ? "page" : null;
+  if (returning) view.element.querySelector(".scroller").scrollTop = returning.scroll;
+  await (returning ? view.refresh() : view.open());
+}
+
+function showStatus() {
+  const { status, stacks, pending, failed, last } = session;
+  const reading = status.unread > 0 && `Reading results: ${number(status.unread)} to go`;
+  const following = status.following != null && `Following: ${Math.round(100 * status.following)}%`;
+  fill(byId("folder"), status.folder);
+  fill(byId("busy"), following || reading);
+  byId("saved").dataset.state = failed ? "failed" : pending ? "saving" : "saved";
+  fill(byId("saved"), failed ? "Not saved" : pending ? "Saving…" : last && `Saved · ${last}`);
+  byId("undo").disabled = !stacks.undo.length;
+  byId("redo").disabled = !stacks.redo.length;
+}
+
+addEventListener("unhandledrejection", (event) => alert(event.reason.message));
+Object.assign(session, { onstatus: showStatus, onchange: () => view?.refresh() });
+byId("undo").onclick = undo;
+byId("redo").onclick = redo;
+byId("help").onclick = () => showKeys(commands());
+listen(commands);
+await connect();
+addEventListener("hashchange", navigate);
+navigate();

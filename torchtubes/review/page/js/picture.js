@@ -1,0 +1,13 @@
+// A whole frame with boxes laid over it.
+
+import { tubeColour } from "./colours.js";
+import { boxStyle, h } from "./dom.js";
+
+/** `size` is the video's own. Each of `boxes` has a box, a tube's id and verdict, and perhaps a name. */
+export function picture(image, size, boxes) {
+  const outline = ({ box, id, verdict, name, chosen = false }) =>
+    h("i", { style: { ...boxStyle(box, size), color: tubeColour(id, verdict) }, dataset: { verdict, chosen } }, name && h("b", {}, name));
+  const element = h("div.picture", { style: { aspectRatio: `${size.width} / ${size.height}` } }, image, boxes.map(outline));
+  element.style.setProperty("--shape", size.width / size.height);
+  return element;
+}

@@ -1,0 +1,135 @@
+"""What is remembered of every video, so that a whole collection can be listed without reading it again."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from torchtubes.ops.boxes import sides
+from torchtubes.review.video import ReviewedVideo, rounded
+from torchtubes.samples import Verdict
+from torchtubes.tubes import Tubes
+
+SIGHTINGS = 7  # boxes of each tube, spread over its life
+_COVERS = 12  # the gallery shows 4 or 12 samples of each video, and the 4 are among the 12
+
+
+class TubeSummary(NamedTuple):
+    key: str
+    row: int
+    id: int
+    result: str
+    score: float
+    verdict: Verdict
+    reviewed: bool
+    name: str
+    named: bool
+    note: str | None
+    first: int
+    last: int
+    boxes: int
+    exported: int  # of its boxes
+    blocks: int  # frames that it keeps out of an export
+    box_width: float  # in the middle of its life
+    box_height: float
+
+    @property
+    def effect(self) -> float:
+        """About how many labels a decision would change: all that it blocks, or its own if its score misleads."""
+        if self.reviewed:
+            return -1.0
+        return {"doubtful": self.blocks, "keep": self.boxes * (1 - self.score), "reject": self.boxes * self.score}[
+            self.verdict
+        ]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VideoSummary:
+    key: str
+    name: str
+    results: list[Tubes]  # with no tube left in them: they lead to the video
+    frames: Tensor  # [T], those processed
+    tubes: dict[str, TubeSummary]
+    sighted_frames: Tensor  # [K, SIGHTINGS], by a tube's row
+    sighted_boxes: Tensor  # [K, SIGHTINGS, 4]
+    covers: Tensor  # the frames that lists show first: the middle of each tube, and a few of the samples
+    images: int
+    blocked: int
+    boxes_by_class: Counter[str]
+    states: list[str]  # what calls for a look
+
+    @classmethod
+    def of(cls, video: ReviewedVideo) -> Self:
+        tubes, sparse = video.tubes, video.tubes.sparse
+        counts = sparse.rows.bincount(minlength=len(tubes))
+        rows = counts.nonzero()[:, 0]
+        steps = torch.linspace(0, 1, SIGHTINGS) * (counts[rows, None] - 1)
+        sighted = sparse[(counts.cumsum(0) - counts)[rows, None] + steps.round().long()]
+        frames = tubes.frames[sighted.columns]
+        exported = sparse.rows[video.has_role("label") & video.exported[sparse.columns]].bincount(minlength=len(tubes))
+        blocks = sparse.rows[video.has_role("unsure")].bincount(minlength=len(tubes))
+
+        summaries = {}
+        figures = (tubes.ids, tubes.scores, counts, exported, blocks)
+        table = rows, *(each[rows] for each in figures), frames[:, [0, -1]], sides(sighted.boxes[:, SIGHTINGS // 2])
+        for place, facts in enumerate(zip(*(column.tolist() for column in table), strict=True)):
+            row, tube_id, score, box_count, exported_count, blocked_count, (first, last), (width, height) = facts
+            summaries[video.keys[row]] = TubeSummary(
+                key=video.keys[row],
+                row=place,
+                id=tube_id,
+                result=video.result_of(tube_id).name,
+                score=round(score, 4),
+                verdict=video.verdicts[row],
+                reviewed=tube_id in video.corrected.stack.verdicts,
+                name=video.names[row],
+                named=video.given_names[row] is not None,
+                note=tubes.notes.get(tube_id),
+                first=first,
+                last=last,
+                boxes=box_count,
+                exported=exported_count,
+                blocks=blocked_count,
+                box_width=width,
+                box_height=height,
+            )
+        images = int(video.exported.sum())
+        states = {"changed": video.corrected.misfits, "damaged": tubes.video.damaged, "empty": not images}
+        return cls(
+            key=video.key,
+            name=video.name,
+            results=[result for _, result in video.labelled.results],
+            frames=tubes.frames,
+            tubes=summaries,
+            sighted_frames=frames,
+            sighted_boxes=sighted.boxes,
+            covers=torch.cat([frames[:, SIGHTINGS // 2], tubes.frames[video.exported][spread(images, _COVERS)]]),
+            images=images,
+            blocked=int(video.blocked.sum()),
+            boxes_by_class=video.labelled.boxes_by_class(),
+            states=[state for state, holds in states.items() if holds],
+        )
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.results[0].video.width, self.results[0].video.height
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What the page needs to name the video and to lay boxes over it."""
+        return {"video": self.key, "videoName": self.name, "width": self.size[0], "height": self.size[1]}
+
+    def sightings(self, tube: TubeSummary) -> list[dict[str, Any]]:
+        pairs = zip(self.sighted_frames[tube.row].tolist(), rounded(self.sighted_boxes[tube.row]), strict=True)
+        return [{"frame": frame, "box": box} for frame, box in pairs]
+
+    def mentions(self, search: str) -> bool:
+        return any(search.casefold() in text.casefold() for text in (self.name, *self.boxes_by_class))
+
+
+def spread(length: int, count: int) -> list[int]:
+    """The middles of ``count`` equal parts of ``range(length)``, or all of it."""
+    count = min(count, length)
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]

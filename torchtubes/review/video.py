@@ -1,0 +1,103 @@
+"""One video as a person sees it: its corrected tubes, and what an export makes of every box and frame."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from torchtubes.io.corrections import correct, video_key
+from torchtubes.io.joining import Result, VideoTubes
+from torchtubes.io.journal import History
+from torchtubes.io.labels import label_video
+from torchtubes.ops.boxes import clip
+from torchtubes.samples import Selection, Verdict, judge_tubes, sort_boxes
+from torchtubes.sparse import SparseBoxes, overlapping_pairs
+
+# A label is exported if its frame is. An unsure box keeps its frame out. A repeat lies on another box's object.
+Role = Literal["label", "unsure", "ignored", "repeat", "rejected"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+_SAME_BOX_IOU = 0.999
+
+
+class ReviewedVideo:
+    """All of a video's results, with the edits applied.
+
+    Attributes:
+        keys, verdicts, names: for each of ``tubes``. ``given_names`` has None where nobody named the class.
+        roles (Tensor[N]): for each box of ``tubes.sparse``, a place in ``ROLES``.
+        exported, blocked (Tensor[T]): whether each frame is a sample, and whether an unsure box keeps it out.
+    """
+
+    def __init__(self, source: VideoTubes, history: History, selection: Selection) -> None:
+        self.source, self.name = source, source.results[0].name
+        self.key = video_key(source.tubes.video, source.results[0].path)
+        self.corrected = corrected = correct(source, history)
+        self.tubes, self.keys = corrected.stack.tubes, corrected.keys
+        regions = [*corrected.regions.values()]
+        self.labelled = label_video(corrected.stack, selection, regions)
+
+        joined, ids = corrected.stack.join(selection.min_score), self.tubes.ids.tolist()
+        by_score = judge_tubes(self.tubes, selection.min_score)
+        self.verdicts = [joined.verdicts.get(i, verdict) for i, verdict in zip(ids, by_score, strict=True)]
+        self.given_names = [joined.names.get(i) for i in ids]
+        self.names = [
+            name or selection.class_of(self.result_of(i).tubes.video.path)
+            for i, name in zip(ids, self.given_names, strict=True)
+        ]
+
+        labels, blocking, ignored = sort_boxes(joined.tubes, selection, joined.verdicts, regions)
+        self.roles = torch.full_like(self.tubes.sparse.rows, ROLES.index("repeat"))
+        self.roles[self._among(labels) & self._judged("keep")] = ROLES.index("label")
+        self.roles[self._among(blocking) & self._judged("doubtful")] = ROLES.index("unsure")
+        self.roles[self._among(ignored)] = ROLES.index("ignored")
+        self.roles[self._judged("reject")] = ROLES.index("rejected")
+        # Joining adds these where one result skipped a frame that another has.
+        self._tubeless = blocking[blocking.rows >= len(self.tubes)]
+        self.exported = torch.isin(self.tubes.frames, self.labelled.samples.frames)
+        self.blocked = torch.zeros_like(self.exported).index_fill_(0, blocking.columns, True)
+
+    def result_of(self, tube_id: int) -> Result:
+        """The result that a tube came from, or the first for one that a person made."""
+        origin = self.corrected.stack.origins.get(tube_id)
+        return self.source.results[origin.result if origin else 0]
+
+    def _judged(self, verdict: Verdict) -> Tensor:
+        return self.tubes.keep.new_tensor([own == verdict for own in self.verdicts])[self.tubes.sparse.rows]
+
+    def _among(self, others: SparseBoxes) -> Tensor:
+        """Tensor[N]: which boxes are in ``others``. They go by their place, as joining hands boxes between tubes."""
+        own, video = self.tubes.sparse, self.tubes.video
+        clipped = replace(own, boxes=clip(own.boxes, video.height, video.width))
+        found, _, _ = overlapping_pairs(clipped, others, _SAME_BOX_IOU)
+        return torch.zeros_like(own.rows, dtype=torch.bool).index_fill_(0, found, True)
+
+    def has_role(self, role: Role) -> Tensor:
+        return self.roles == ROLES.index(role)
+
+    def boxes(self, columns: range) -> list[list[dict[str, Any]]]:
+        """For each of the frames, its boxes with their tubes and roles."""
+        frames: list[list[dict[str, Any]]] = [[] for _ in columns]
+        ids, sparse = self.tubes.ids.tolist(), self.tubes.sparse
+        chosen = (sparse.columns >= columns.start) & (sparse.columns < columns.stop)
+        for (row, column, box), role in zip(_listed(sparse[chosen]), self.roles[chosen].tolist(), strict=True):
+            tube = {"key": self.keys[row], "id": ids[row], "verdict": self.verdicts[row], "name": self.names[row]}
+            frames[column - columns.start].append(tube | {"box": box, "role": ROLES[role]})
+        chosen = (self._tubeless.columns >= columns.start) & (self._tubeless.columns < columns.stop)
+        for _, column, box in _listed(self._tubeless[chosen]):
+            frames[column - columns.start].append({"verdict": "doubtful", "box": box, "role": "unsure"})
+        return frames
+
+    def column_of(self, frame: int) -> int | None:
+        found = (self.tubes.frames == frame).nonzero()
+        return int(found) if len(found) else None
+
+
+def rounded(boxes: Tensor) -> Any:
+    return boxes.double().round(decimals=2).tolist()
+
+
+def _listed(boxes: SparseBoxes) -> Iterable[tuple[int, int, list[float]]]:
+    return zip(boxes.rows.tolist(), boxes.columns.tolist(), rounded(boxes.boxes), strict=True)
