@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from made_edits import keys_of, save
 from made_results import FRAMES, make_tubes, tube, write_review, write_video
 from unruly_extractor import Unruly
 
@@ -17,6 +18,7 @@ from torchtubes.batch.task import Task
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
+from torchtubes.io.edits import Name
 from torchtubes.io.video import Selection
 
 
@@ -115,3 +117,12 @@ def test_a_result_that_cannot_be_read_is_not_lost(extract, clip, out, old, new):
     (out / "clip.tubes.json").write_text(edited)
     assert [extract(clip), extract(clip)] == ["done", "skipped"]
     assert edited.encode() in files(out).values()
+
+
+def test_edits_from_the_review_app_count_as_a_review(extract, clip, out):
+    extract(clip)
+    video, key, *_ = keys_of(out, "clip")
+    action = save(out, Name(video=video, target=key, name="fox"))
+    assert extract(clip, "other") == "reviewed"
+    save(out, undoes=action)
+    assert extract(clip, "other") == "done"

@@ -14,6 +14,8 @@ from filelock import SoftFileLock
 
 from torchtubes.batch.inputs import Job
 from torchtubes.errors import InputError
+from torchtubes.io.corrections import video_key
+from torchtubes.io.journal import History, covering_journals
 from torchtubes.io.results import RESULT_SUFFIX, Request, result_name
 from torchtubes.io.review import Review, tube_digests
 from torchtubes.io.video.paths import fingerprint
@@ -114,7 +116,8 @@ def reviewed_tubes(path: Path, tubes: Tubes) -> set[tuple[int, str]]:
     """The ids and digests of the tubes, saved at ``path``, on which a person has decided something."""
     name = result_name(path, path.parent)
     decisions, _ = Review.load(path.parent, [name]).match(name, tubes)
-    return {(tube_id, digest) for tube_id, digest in _named_tubes(tubes) if tube_id in decisions}
+    edited = History(covering_journals([path])).edited_tubes(video_key(tubes.video, path))
+    return {(tube_id, digest) for tube_id, digest in _named_tubes(tubes) if tube_id in decisions or digest in edited}
 
 
 def _named_tubes(tubes: Tubes) -> set[tuple[int, str]]:

@@ -1,4 +1,4 @@
-"""What a person can do to a video's tubes. docs/review.md explains each kind.
+"""What a person can do to a video's tubes.
 
 An edit names a tube by a key: the digest of an extracted tube, or the key that an earlier edit gave a new one.
 """

@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from torchtubes.errors import InputError
-from torchtubes.io.edits import Edit, Entry, Key
+from torchtubes.io.edits import Edit, Entry, Join, Key, Reassign
 from torchtubes.io.results import RESULT_SUFFIX
 from torchtubes.schema import check_document
 
@@ -130,6 +130,12 @@ class History:
 
     def edits(self, video: str) -> list[Edit]:
         return [step.edit for step in self.steps.get(video, [])]
+
+    def edited_tubes(self, video: str) -> set[str | None]:
+        """The keys of the tubes that the video's edits need."""
+        edits = self.edits(video)
+        joined = {edit.other for edit in edits if isinstance(edit, Join)}
+        return {edit.to if isinstance(edit, Reassign) else edit.target for edit in edits} | joined
 
     def elsewhere(self, video: str, results: Collection[Path]) -> set[str]:
         """The keys of edited tubes that lie in other results of the video than ``results``, and so are not missed."""

@@ -37,7 +37,7 @@ class TubeDataset(Dataset[Sample]):
         class_from_folder: the class is the name of the folder that holds the video.
         ignore: take no label from these ``(x1, y1, x2, y2)`` boxes, or from where these mask images are white.
         min_size: take no label with a side of fewer pixels than this.
-        review: a file saved from the report. By default ``review.json`` in ``results``, if it exists.
+        review: a review file to obey in place of ``review.json`` in ``results``. The review app's edits always hold.
         video_root: the folder that the videos have moved to.
         dtype: of the image. ``torch.uint8`` is faster for transforms that end in ``ToDtype``.
         box_details: add ``tube_ids``, ``scores`` and ``box_scores`` to the target.

@@ -1,6 +1,6 @@
 // What each kind of box looks like, on frames and on the timeline.
 
-const TUBES = ["#4ade80", "#38bdf8", "#f472b6", "#a78bfa", "#2dd4bf", "#a3e635", "#818cf8", "#e879f9", "#67e8f9", "#fda4af"];
+const TUBES = ["#38bdf8", "#f472b6", "#a3e635", "#a78bfa", "#2dd4bf", "#fda4af", "#818cf8", "#e879f9", "#a5f3fc"];
 
 export const UNSURE = "#fbbf24";
 export const UNUSED = "#9ca3af";

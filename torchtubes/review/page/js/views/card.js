@@ -1,7 +1,7 @@
 // One tube in the grid. Moving the pointer across it runs through the tube's life.
 
 import { url } from "../api.js";
-import { tubeColour } from "../colours.js";
+import { EXPORTED, tubeColour } from "../colours.js";
 import { boxStyle, clamp, count, fill, h } from "../dom.js";
 import { verdictBadge } from "../judging.js";
 import { showThumbnail, thumbnail } from "../thumbnails.js";
@@ -14,7 +14,7 @@ export const middle = (tube) => tube.sightings[tube.sightings.length >> 1];
 export function drawCard(element, tube, onsighting) {
   if (!tube) return fill(element, h("div.crop.gone.muted", {}, "No longer a tube"));
   const image = thumbnail();
-  const outline = h("i", { style: { color: tubeColour(1, tube.verdict) } });
+  const outline = h("i", { style: { color: tube.verdict === "keep" ? EXPORTED : tubeColour(tube.id, tube.verdict) } });
   const crop = h("div.crop", {}, image, outline, verdictBadge(tube));
   let shown;
   const show = (sighting) => {
