@@ -78,7 +78,7 @@ def _stale_decisions(stack: VideoTubes, video: str) -> Iterator[Edit]:
     """The entries of ``review.json`` whose tubes are gone, as edits, so that they are settled in the same way."""
     for decision in (decision for result in stack.results for decision in result.stale):
         target, seen = decision.digest or f"id-{decision.tube_id}", ops.Sighting(id=decision.tube_id)
-        if decision.verdict:
+        if decision.verdict or not decision.class_name:
             yield ops.Judge(video=video, target=target, seen=seen, verdict=decision.verdict)
         if decision.class_name:
             yield ops.Name(video=video, target=target, seen=seen, name=decision.class_name)

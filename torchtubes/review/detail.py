@@ -98,7 +98,7 @@ def _misfit(video: ReviewedVideo, key: str, edits: list[Edit]) -> dict[str, Any]
 def _deed(edit: Edit) -> str:
     match edit:
         case ops.Judge():
-            return _PAST_TENSE[edit.verdict] if edit.verdict else "reset"
+            return _PAST_TENSE[edit.verdict] if edit.verdict else "listed"
         case ops.Name():
             return f"named {edit.name or 'by default'}"
     return _PAST_TENSE[edit.op]

@@ -76,7 +76,7 @@ class Pictures:
 
     def _from_series(self, video: VideoSummary, name: str, series: Tensor, frame: int, look_back: bool) -> Image.Image:
         with self._lock:
-            decoder = self._passes[video.key, name] = self._passes.pop((video.key, name), None) or _Pass()
+            decoder = self._passes[video.key, name] = self._passes.pop((video.key, name), _Pass())
             if len(self._passes) > _PASSES_KEPT:
                 self._passes.popitem(last=False)
         with decoder.lock:
