@@ -48,6 +48,12 @@ def test_the_marked_objects_box_wins_and_other_objects_stay():
     assert video.classes == {2: "object", 3: "fox"}
 
 
+def test_a_poor_box_on_the_same_object_is_no_second_label():
+    shaky = tube(score=0.6)
+    shaky["boxes"] |= {3: [22, 4, 38, 12], 9: walker(9, lane=1)}
+    assert tracks(joined(result(tube()), result(shaky))) == {1: list(range(10)), 2: [9]}
+
+
 def test_two_objects_that_overlap_are_not_both_taken_for_a_third():
     pair = result(tube([0], score=0.6), tube([0], box=[8, 4, 24, 28], score=0.6))
     assert joined(result(tube([0])), pair).samples.boxes.tolist() == [walker(0), [8, 4, 24, 28]]

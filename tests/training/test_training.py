@@ -1,7 +1,10 @@
 import json
 import pickle
 import random
+import re
+import shlex
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +18,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.transforms import v2
 
 from torchtubes import TubeDataset, TubeExtractor, Tubes, TubeStream
+from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
 from torchtubes.io.video import open_video
@@ -185,6 +189,23 @@ def test_stream_skips_a_corrupt_video_but_never_ends_empty_in_silence(videos):
     assert list(stream.failures) == [0]
     with pytest.raises(InputError, match="gave a sample"):
         list(TubeStream(videos[2:], Replay()))
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_examples_in_the_docs_run(results, monkeypatch):
+    docs = "".join(
+        (Path(__file__).parents[2] / "docs" / page).read_text("utf-8") for page in ("export.md", "training.md")
+    )
+    monkeypatch.chdir(results.parent)
+    monkeypatch.setattr("torchtubes.TubeExtractor", Replay)
+    for command in re.findall(r"^torchtubes (export .*)", docs, re.MULTILINE):
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(command))
+    trained_on = []
+    names = {"detector": lambda images, targets: trained_on.extend(targets)}
+    for example in re.findall(r"```python\n(.*?)```", docs, re.DOTALL):
+        exec(example, names)
+    assert Path("dataset/data.yaml").exists() and names["summary"].frames == 11 and len(trained_on) == 2 * 11
 
 
 def train_rank(rank, results, videos):

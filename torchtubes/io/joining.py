@@ -15,6 +15,7 @@ from torchtubes.sparse import SparseBoxes, expand_ranges, overlapping_pairs
 from torchtubes.tubes import Tubes
 
 _SAME_OBJECT_SHARE = 0.5  # of a tube's boxes, which must repeat another's for the two to follow one object
+_NEAR_MISS_IOU = 0.1  # boxes of two such tubes that overlap less have parted for different objects
 
 
 class Result(NamedTuple):
@@ -107,7 +108,7 @@ class VideoTubes:
         """Of two kept boxes on one object, the better tube's stays. That tube takes over the rest of the other."""
         tubes, ranks = self.tubes, self._ranks()
         boxes = tubes.sparse[kept[tubes.sparse.rows]]
-        worse, better = _matches(boxes, self._owners)
+        worse, better = _with_near_misses(tubes, boxes, *_matches(boxes, self._owners))
         loses = ranks[boxes.rows[worse]] > ranks[boxes.rows[better]]
         worse, better = worse[loses], better[loses]
         rest = boxes[torch.ones_like(boxes.rows, dtype=torch.bool).index_fill_(0, worse, False)]
@@ -159,6 +160,19 @@ def _matches(boxes: SparseBoxes, owners: Tensor) -> tuple[Tensor, Tensor]:
         _, groups = (other_result * len(boxes) + box).unique(return_inverse=True)
         mutual &= overlap == torch.zeros_like(overlap).scatter_reduce(0, groups, overlap, "amax")[groups]
     return first[mutual], second[mutual]
+
+
+def _with_near_misses(tubes: Tubes, boxes: SparseBoxes, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The pairs, and all other overlaps of two tubes that follow one object: either has a poor box now and then."""
+    alike = [
+        row * len(tubes) + other
+        for row, other, repeats in _tube_pairs(boxes, first, second)
+        if repeats >= _SAME_OBJECT_SHARE * torch.isin(tubes.of_tube(row).columns, tubes.of_tube(other).columns).sum()
+    ]
+    one, another, _ = overlapping_pairs(boxes, boxes, _NEAR_MISS_IOU)
+    near = torch.isin(boxes.rows[one] * len(tubes) + boxes.rows[another], boxes.rows.new_tensor(alike))
+    pairs = torch.cat([first * len(boxes) + second, (one * len(boxes) + another)[near]]).unique()
+    return pairs // len(boxes), pairs % len(boxes)
 
 
 def _tube_pairs(boxes: SparseBoxes, first: Tensor, second: Tensor) -> list[tuple[int, int, int]]:
