@@ -277,6 +277,13 @@ def test_a_bad_result_fails_alone_and_its_images_outlast_the_fault(results, out,
     assert tree(out) == before
 
 
+def test_a_result_with_the_wrong_size_gives_no_labels(results, out):
+    path = results / "cats/clip.tubes.json"
+    path.write_text(path.read_text().replace('"width": 96', '"width": 192'))
+    summary = export_dataset(results, out, "yolo")
+    assert summary.frames == 3 and "video.width" in summary.failures["cats/clip"]
+
+
 def test_the_summary_counts_each_class_and_split_and_says_why_frames_are_missing(results, out, capsys):
     write_review(results, {"cats/clip": [{"id": 2, "class": "dogs"}]})
     with pytest.raises(SystemExit) as exit:

@@ -155,6 +155,8 @@ def _export_video(
         frames = read_frames(sides[0].locate(video_root), list(missing)) if missing else ()
         for frame, pixels in until(stop, frames):
             image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
+            if image.size != (size := (sides[0].video.width, sides[0].video.height)):
+                raise InputError(f"Its video.width and height are {size}, but the video's frames are {image.size}.")
             for name, crop in missing[frame].items():
                 ledger.write(name, _jpeg(image.crop(crop) if crop else image))
                 written += 1
