@@ -365,6 +365,8 @@ def test_a_review_follows_its_tube_or_stops_the_export(tmp_path, out):
     (results / "a.tubes.json").rename(results / "renamed.tubes.json")
     assert first_box() == walker(0, lane=1)[:2]
     write_result(tmp_path, "a", tube(range(1, FRAMES)))
+    assert first_box() == walker(0, lane=1)[:2]  # the tube is still in the video's other result
+    (results / "renamed.tubes.json").unlink()
     with pytest.raises(InputError, match="extracted again"):
         first_box()
 
