@@ -6,6 +6,8 @@ import av
 import numpy as np
 import torch
 
+from torchtubes.io.video import open_video
+
 WIDTH, HEIGHT = 96, 64
 RED = (200, 40, 40)
 
@@ -25,6 +27,14 @@ def pictures(numbers):
 
 def number_on(frame):
     return sum(int(frame[1, 48, 16 * bit + 8] > 128) << bit for bit in range(6))
+
+
+def read_all(source, **options):
+    video = open_video(source, **options)
+    chunks = list(video.chunks(5))
+    frames = torch.cat([chunk.frames for chunk in chunks])
+    indices = [index for chunk in chunks for index in chunk.indices]
+    return video, frames, indices, [time for chunk in chunks for time in chunk.timestamps or []]
 
 
 def write_clip(

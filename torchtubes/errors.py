@@ -9,5 +9,9 @@ class InputError(TorchtubesError, ValueError):
     """A file, tensor or option cannot be used as given."""
 
 
+class DamagedFrameError(InputError):
+    """One frame of a video cannot be read intact."""
+
+
 class WeightsError(TorchtubesError, RuntimeError):
     """A network's weights are missing or unreadable."""

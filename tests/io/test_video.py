@@ -9,11 +9,11 @@ import torch
 from av.stream import Disposition
 from hypothesis import given
 from hypothesis import strategies as st
-from numbered_clips import HEIGHT, RED, WIDTH, number_on, picture, pictures, write_clip
+from numbered_clips import HEIGHT, RED, WIDTH, number_on, picture, pictures, read_all, write_clip
 from PIL import Image
 
 from torchtubes.errors import InputError
-from torchtubes.io.video import file, open_video, read_frames
+from torchtubes.io.video import decoding, open_video, read_frames
 from torchtubes.io.video.paths import fingerprint
 
 OPEN_GOP = {"x264-params": "keyint=8:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}
@@ -32,14 +32,6 @@ FORMATS = {
     "raw.h264": {},
     "animation.gif": {"codec": "gif", "pixels": "rgb8"},
 }
-
-
-def read_all(source, **options):
-    video = open_video(source, **options)
-    chunks = list(video.chunks(5))
-    frames = torch.cat([chunk.frames for chunk in chunks])
-    indices = [index for chunk in chunks for index in chunk.indices]
-    return video, frames, indices, [time for chunk in chunks for time in chunk.timestamps or []]
 
 
 def assert_shows(source, numbers=range(12), **options):
@@ -85,10 +77,10 @@ def test_frame_out_of_range(clip, index):
 def test_a_late_frame_is_reached_by_seeking(tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", range(60), options=OPEN_GOP)
     _, frames, _, _ = read_all(path)
-    decode, decoded = file._decode, []
-    monkeypatch.setattr(file, "_decode", lambda stream: (decoded.append(1) or frame for frame in decode(stream)))
-    assert torch.equal(dict(read_frames(path, [51]))[51], frames[51])
-    assert len(decoded) <= 8
+    read_parts, sent = decoding.read_parts, []
+    monkeypatch.setattr(decoding, "read_parts", lambda *args: (sent.append(1) or part for part in read_parts(*args)))
+    assert torch.equal(dict(read_frames(path, [43]))[43], frames[43])
+    assert len(sent) <= 24
 
 
 def test_variable_rate_keeps_true_times(tmp_path):
@@ -209,30 +201,6 @@ def test_metadata_that_is_not_utf8(tmp_path):
     assert_shows(path)
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.ts"])
-@pytest.mark.parametrize("share", [0.6, 0.8])
-def test_truncated_file(tmp_path, name, share):
-    def noisy(pixels):
-        return pixels // 2 + np.random.default_rng(int(pixels.sum())).integers(0, 100, pixels.shape, np.uint8)
-
-    muxer = {"movflags": "faststart"} if name == "a.mp4" else None
-    path = write_clip(tmp_path / name, range(30), muxer=muxer, store=noisy)
-    os.truncate(path, int(path.stat().st_size * share))
-    with pytest.raises(InputError, match=f"{name} is (truncated|damaged)"):
-        read_all(path)
-
-
-def test_damage_in_the_middle(tmp_path):
-    path = write_clip(tmp_path / "a.mp4", range(30), options={"g": "8"})
-    with av.open(str(path)) as container:
-        entry = container.streams.video[0].index_entries[16]
-        start, size = entry.pos, entry.size
-    data = path.read_bytes()
-    path.write_bytes(data[:start] + bytes(size) + data[start + size :])
-    with pytest.raises(InputError, match=r"a\.mp4 is damaged"):
-        read_all(path)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -338,7 +306,7 @@ def test_folder_with_exif_rotation_and_deep_grey(folder):
     ("spoil", "message"),
     [
         (lambda folder: Image.new("RGB", (20, 20)).save(folder / "frame5.PNG"), "frame5.PNG is 20x20"),
-        (lambda folder: os.truncate(folder / "frame5.PNG", 100), "frame5.PNG is not a readable image"),
+        (lambda folder: [os.truncate(file, 100) for file in folder.iterdir()], "frame0.PNG is not a readable image"),
         (lambda folder: shutil.copy(folder / "frame5.PNG", folder / "frame5.jpg"), "more than one series"),
         (lambda folder: [(folder / f"mask{n}.png").touch() for n in range(12)], "more than one series"),
     ],

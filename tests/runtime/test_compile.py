@@ -5,9 +5,9 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from torchtubes import TubeExtractor
-from torchtubes.ops.votes import count_votes
+from torchtubes.ops.votes import density
 from torchtubes.proposals import SelectiveSearch
-from torchtubes.runtime.hot import Compiler, compiling
+from torchtubes.runtime.hot import Compiler, compiling, hot
 
 
 def unsafe_for_cuda_graphs(graph):
@@ -46,11 +46,11 @@ def test_hot_functions_compile_whole_match_eager_and_serve_a_second_video(preset
 
 def test_inductor_runs_a_hot_function_and_its_results_outlive_the_next_call(device):
     def inputs():
-        corners, points = 20 * torch.rand(2, 5, 2), 40 * torch.rand(2, 50, 2)
+        corners = 20 * torch.rand(2, 5, 2)
         boxes = torch.cat([corners, corners + 20], 2)
-        return [part.to(device) for part in (boxes, boxes, points, points + 1, torch.rand(2, 50) < 0.9)]
+        return [part.to(device) for part in (torch.rand(2, 5, 5), boxes, boxes)]
 
     batches = [inputs() for _ in range(4)]
     with compiling(Compiler(mode="reduce-overhead")):
-        counts = [count_votes(*batch) for batch in batches]
-    assert all(torch.equal(found, count_votes(*batch)) for found, batch in zip(counts, batches, strict=True))
+        found = [hot(density)(*batch) for batch in batches]
+    torch.testing.assert_close(found, [density(*batch) for batch in batches])

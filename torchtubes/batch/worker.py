@@ -125,7 +125,7 @@ class _Heartbeat(threading.Thread):
 
 def _serve(connection: Connection, task: Task, device: torch.device, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    warnings.filterwarnings("ignore", ".* gave one frame")  # the outcome says so
+    warnings.filterwarnings("ignore", ".* (gave one frame|is damaged)")  # the outcome says so
     torch.set_num_threads(threads)
     heartbeat = _Heartbeat(connection)
     heartbeat.start()

@@ -37,5 +37,10 @@ def discover_tubes(
             ledger.rewind(direction)
             method.follow(blocks())
         tubes = ledger.tubes(video.info, method.min_score, device)
-    timestamps = tubes.scores.new_tensor(reader.timestamps, dtype=torch.float64) if reader.timestamps else None
-    return replace(tubes, timestamps=timestamps)
+    times = [reader.timestamps[index] for index in reader.span] if reader.timestamps else None
+    return replace(
+        tubes,
+        sparse=replace(tubes.sparse, columns=tubes.sparse.columns - reader.span.start),
+        frames=tubes.frames[reader.span.start : reader.span.stop],
+        timestamps=None if times is None else tubes.scores.new_tensor(times, dtype=torch.float64),
+    )

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchtubes.errors import InputError
 from torchtubes.io.text import read_lines
-from torchtubes.io.video.folder import open_image
+from torchtubes.io.video.images import open_image
 from torchtubes.io.video.paths import frame_files
 
 NO_IDENTITY = -1  # the id of a box that is not followed over time, and may hold several objects that touch

@@ -1,8 +1,10 @@
 """What every kind of video shares: choosing frames, limits on their size, and gathering them into chunks."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchtubes.errors import InputError
+from torchtubes.errors import DamagedFrameError, InputError
 from torchtubes.tubes import VideoInfo
 
 MIN_SIDE = 16
@@ -26,7 +28,8 @@ class Chunk(NamedTuple):
 class Frame(NamedTuple):
     number: int
     seconds: float | None
-    pixels: Callable[[], Tensor]  # deferred, so that a skipped frame is never converted
+    pixels: Callable[[], Tensor]  # deferred, so that a skipped frame is never converted. May raise DamagedFrameError
+    lost: bool = False  # known to be damaged without a look at its pixels
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Video(ABC):
     """An opened video. It holds no file open between reads, and can be read any number of times.
 
     Attributes:
-        info: its size is known at once; ``info.frames`` is true once :meth:`chunks` has run to its end.
+        info: its size is known at once; ``frames`` and ``damaged`` once :meth:`chunks` has run to its end.
         expected_frames: about how many frames :meth:`chunks` will yield, or None where the file does not say.
     """
 
@@ -88,15 +91,15 @@ class Video(ABC):
         return self._scan()
 
     def chunks(self, size: int) -> Iterator[Chunk]:
-        """Yields the selected frames, ``size`` at a time and fewer at the end. Each chunk has memory of its own."""
+        """Yields the selected frames that are intact, up to ``size`` at a time. Each chunk has memory of its own."""
         selected = self._selected()
         shape = (size, self.info.height, self.info.width, 3)
         while True:
             # Channels last, as decoders write them: a frame arrives by one plain copy.
             pixels = torch.empty(shape, dtype=torch.uint8, device="cpu").permute(0, 3, 1, 2)
             indices, timestamps = [], []
-            for row, frame in enumerate(islice(selected, size)):
-                pixels[row].numpy()[...] = frame.pixels().numpy()  # NumPy's copy starts no thread pool
+            for row, (frame, picture) in enumerate(islice(selected, size)):
+                pixels[row].numpy()[...] = picture.numpy()  # NumPy's copy starts no thread pool
                 indices.append(frame.number)
                 if frame.seconds is not None:
                     timestamps.append(frame.seconds)
@@ -104,8 +107,9 @@ class Video(ABC):
                 return
             yield Chunk(pixels[: len(indices)], indices, timestamps or None)
 
-    def _selected(self) -> Iterator[Frame]:
-        first, length, seconds = None, 0, 0.0
+    def _selected(self) -> Iterator[tuple[Frame, Tensor]]:
+        first, length, seconds, intact = None, 0, 0.0, 0
+        damaged: list[tuple[int, int]] = []
         for frame in self._scan():
             seconds = frame.seconds or 0.0
             if seconds >= self.selection.end:
@@ -113,16 +117,32 @@ class Video(ABC):
             length = frame.number + 1
             if first is None and seconds >= self.selection.start:
                 first = frame.number
-            if first is not None and (frame.number - first) % self.selection.stride == 0:
-                yield frame
+            if first is None:
+                continue
+            picture, lost = None, frame.lost
+            if not lost and (frame.number - first) % self.selection.stride == 0:
+                with suppress(DamagedFrameError):
+                    picture = frame.pixels()
+                lost = picture is None
+            if lost:
+                start = damaged.pop()[0] if damaged and damaged[-1][1] == frame.number else frame.number
+                damaged.append((start, frame.number + 1))
+            elif picture is not None:
+                intact += 1
+                yield frame, picture
         if first is None:
             raise InputError(
                 f"{self.name} has no frame in the time range from {self.selection.start:g} s: "
                 f"the nearest is at {seconds:g} s. Widen the range."
             )
-        self.info = replace(self.info, frames=length)
+        if not intact:
+            raise InputError(f"{self.name} is damaged in all the chosen frames, from {first} to {length - 1}.")
+        self.info = replace(self.info, frames=length, damaged=tuple(damaged))
+        if damaged:
+            count = sum(stop - start for start, stop in damaged)
+            warnings.warn(f"{self.name} is damaged: {count} of its frames are left out.", stacklevel=1)
 
-    def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Tensor]]:
+    def read(self, indices: Iterable[int], *, skip_damaged: bool = False) -> Iterator[tuple[int, Tensor]]:
         """Yields ``(index, uint8 Tensor[3, H, W])`` for each distinct index, in ascending order."""
         wanted = sorted({int(index) for index in indices})
         frames = self._pick(wanted)
@@ -130,4 +150,8 @@ class Video(ABC):
             frame = next((frame for frame in frames if frame.number >= index), None)
             if frame is None or frame.number != index:
                 raise InputError(f"{self.name} has no frame {index}. Frames count from 0.")
-            yield index, frame.pixels().contiguous()
+            try:
+                yield index, frame.pixels().contiguous()
+            except DamagedFrameError:
+                if not skip_damaged:
+                    raise

@@ -1,12 +1,10 @@
-"""Opening a local file with PyAV, and decoding it so that damage is an error and never a shorter video."""
+"""Opening a local file with PyAV."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
 
 import av
-from av.container import InputContainer
 from av.stream import Disposition
 
 from torchtubes.errors import InputError
@@ -18,8 +16,6 @@ _FORMATS = (
     "mjpeg,jpeg_pipe,yuv4mpegpipe"
 )
 _LOCAL_ONLY = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
-_TRANSPORT_PACKETS = (188, 192, 204)  # bytes
-_MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
 @contextmanager
@@ -49,40 +45,3 @@ def open_stream(path: Path) -> Iterator[av.VideoStream]:
 
 def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is damaged: {cause}. Copy it again, or re-encode it to keep what can be read.")
-
-
-def packets(stream: av.VideoStream) -> Iterator[av.Packet]:
-    """The packets from the next keyframe on. Those before it, in a recording cut anywhere, show nothing."""
-    started = False
-    for packet in cast(InputContainer, stream.container).demux(stream):
-        started = started or packet.is_keyframe
-        if started and packet.size:
-            yield packet
-
-
-def check_complete(path: Path, stream: av.VideoStream) -> None:
-    """Refuses a file that is shorter than its own header or index says."""
-    size, promised = path.stat().st_size, _promised_bytes(path, stream)
-    if promised > size:
-        raise InputError(f"{path} is truncated: it has {size:,} of at least {promised:,} bytes. Copy it again.")
-
-
-def _promised_bytes(path: Path, stream: av.VideoStream) -> int:
-    kind = stream.container.format.name.split(",")[0]
-    if kind == "mov":
-        return max((entry.pos + entry.size for entry in stream.index_entries), default=0)
-    if kind == "mpegts":
-        size = path.stat().st_size
-        return size + min(-size % packet for packet in _TRANSPORT_PACKETS)
-    with path.open("rb") as file:
-        head = file.read(256)
-    if kind == "avi":
-        length = int.from_bytes(head[4:8], "little")
-        return 0 if length == 0xFFFFFFFF else 8 + length
-    if kind == "matroska" and _MATROSKA_SEGMENT in head:
-        start = head.index(_MATROSKA_SEGMENT) + 4
-        width = 9 - head[start].bit_length()  # an EBML number: its leading zeros give its width
-        unknown = (1 << 7 * width) - 1  # as live recorders write it
-        length = int.from_bytes(head[start : start + width]) & unknown
-        return 0 if length == unknown else start + width + length
-    return 0

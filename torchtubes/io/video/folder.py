@@ -1,17 +1,18 @@
 """A folder of images as a video."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
-from torchtubes.errors import InputError
-from torchtubes.io.video.base import Frame, Selection, Video, check_frame_size
+from torchtubes.errors import DamagedFrameError, InputError
+from torchtubes.io.video.base import Frame, Selection, Video
+from torchtubes.io.video.images import read_image
+from torchtubes.io.video.levels import Levels, full_scale, measure_levels, sampled_frames
 from torchtubes.io.video.paths import frame_files, regular_file_status
 from torchtubes.tubes import VideoInfo
 
@@ -21,38 +22,39 @@ class FolderVideo(Video):
         self._files = frame_files(folder)
         if not self._files:
             raise InputError(f"{folder} holds no frames. Give a video file, or a folder of images such as 0001.jpg.")
-        _, height, width = _read_rgb(self._files[0]).shape
-        info = VideoInfo(path=str(folder), frames=len(self._files), width=width, height=height)
+        # If none is readable, reading the first again raises the cause.
+        self._first, values = next(_readable(self._files), None) or (self._files[0], read_image(self._files[0]))
+        self._measured = values.dtype != np.uint8
+        info = VideoInfo(path=str(folder), frames=len(self._files), width=values.shape[1], height=values.shape[0])
         super().__init__(info, selection, length=len(self._files), timed=False)
 
     def _scan(self) -> Iterator[Frame]:
         return (Frame(index, None, partial(self._load, file)) for index, file in enumerate(self._files))
 
+    @cached_property
+    def _levels(self) -> Levels:
+        samples = (self._files[index] for index in sampled_frames(len(self._files)))
+        return _measure(tuple((file, regular_file_status(file, may_be_empty=True).st_mtime_ns) for file in samples))
+
     def _load(self, file: Path) -> Tensor:
-        pixels = _read_rgb(file)
-        if pixels.shape[1:] != (self.info.height, self.info.width):
+        values = read_image(file)
+        if values.shape[:2] != (self.info.height, self.info.width):
             raise InputError(
-                f"{file} is {pixels.shape[2]}x{pixels.shape[1]}, but {self._files[0].name} is "
+                f"{file} is {values.shape[1]}x{values.shape[0]}, but {self._first.name} is "
                 f"{self.info.width}x{self.info.height}. All frames in a folder must have one size."
             )
-        return pixels
+        if values.dtype != np.uint8:
+            values = (self._levels if self._measured else full_scale(values)).to_rgb(values)
+        return torch.from_numpy(values).permute(2, 0, 1)
 
 
-@contextmanager
-def open_image(file: Path) -> Iterator[Image.Image]:
-    """Opens an image, and reports one that turns out to be unreadable within the block."""
-    regular_file_status(file)
-    try:
-        with Image.open(file) as image:
-            yield image
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{file} is not a readable image: {error}") from error
+def _readable(files: Iterable[Path]) -> Iterator[tuple[Path, np.ndarray]]:
+    for file in files:
+        with suppress(DamagedFrameError):
+            yield file, read_image(file)
 
 
-def _read_rgb(file: Path) -> Tensor:
-    with open_image(file) as image:
-        check_frame_size(str(file), *image.size)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+@lru_cache(maxsize=1024)
+def _measure(versions: tuple[tuple[Path, int], ...]) -> Levels:
+    """Each file comes with its modification time, which keys the cache."""
+    return measure_levels(values for _, values in _readable(file for file, _ in versions) if values.dtype != np.uint8)

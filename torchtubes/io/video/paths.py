@@ -10,8 +10,9 @@ from torchtubes.errors import InputError
 
 IMAGE_SUFFIXES = frozenset(".avif .bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 VIDEO_SUFFIXES = frozenset(
-    ".3g2 .3gp .asf .avi .dav .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg .mjpg .mkv .mod "  # noqa: SIM905
-    ".mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m".split()
+    ".264 .265 .3g2 .3gp .asf .avc .avi .dav .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v "  # noqa: SIM905
+    ".m4v .mjpeg .mjpg .mkv .mod .mov .mp4 .mpe .mpeg .mpg .mts .mxf .nut .obu .ogv .qt .rm .rmvb .tod .ts .vob "
+    ".webm .wmv .y4m".split()
 )
 _STRAYS = 3  # other images that even a short series may have beside it
 _BLOCKS, _BLOCK_BYTES = 64, 1 << 16
@@ -69,7 +70,7 @@ def frame_files(folder: Path) -> list[Path]:
     return frames
 
 
-def regular_file_status(path: Path) -> os.stat_result:
+def regular_file_status(path: Path, *, may_be_empty: bool = False) -> os.stat_result:
     """Refuses what cannot be a video, above all pipes and devices, on which a read could wait for ever."""
     try:
         status = path.stat()
@@ -79,7 +80,7 @@ def regular_file_status(path: Path) -> os.stat_result:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is not a regular file. Save the video to a file first.")
-    if status.st_size == 0:
+    if status.st_size == 0 and not may_be_empty:
         raise InputError(f"{path} is empty (0 bytes).")
     return status
 
@@ -88,7 +89,7 @@ def fingerprint(path: Path) -> str:
     """A hash of a file or a folder's frames that survives copying. Past 4 MiB, a file's bytes are sampled evenly."""
     digest = hashlib.sha256()
     for file in frame_files(path) if path.is_dir() else [path]:
-        size = regular_file_status(file).st_size
+        size = regular_file_status(file, may_be_empty=file != path).st_size
         digest.update(size.to_bytes(8))
         blocks = min(_BLOCKS, size // _BLOCK_BYTES + 1)
         try:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from torchtubes.errors import InputError
 from torchtubes.io.video.base import Frame, Selection, Video
-from torchtubes.io.video.file import FileVideo, frame_table, read_header
+from torchtubes.io.video.file import FileVideo
+from torchtubes.io.video.header import frame_table, read_header
 from torchtubes.tubes import VideoInfo
 
 _SAME_PICTURE = 3.0  # mean difference in grey levels that two colour conversions can account for
@@ -41,7 +42,10 @@ class DecordVideo(Video):
         except (RuntimeError, decord.DECORDError) as error:
             raise _misread(str(path), "it cannot open the file") from error
         if table is None:
-            timestamps = [frame.seconds or 0.0 for frame in reference._scan()]
+            frames = [(frame.seconds or 0.0, frame.lost) for frame in reference._scan()]
+            if any(lost for _, lost in frames):
+                raise _misread(str(path), "it cannot tell the damaged frames from the intact ones")
+            timestamps = [seconds for seconds, _ in frames]
         else:
             timestamps = [header.seconds(pts) for pts in table.pts]
         if len(reader) != len(timestamps):
