@@ -1,5 +1,6 @@
 """A quick stand-in for the extractor that misbehaves as a video's name tells it to. Run as a script, it is one rank."""
 
+import errno
 import os
 import signal
 import sys
@@ -66,6 +67,8 @@ class Unruly:
             threading.Event().wait()
         elif name == "crash":
             os.kill(os.getpid(), signal.SIGTERM)
+        elif name == "disk-full":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         elif name == "bug":
             raise ZeroDivisionError("oops")
         elif name == "kill-rank":

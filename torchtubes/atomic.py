@@ -18,3 +18,13 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    """Raises what writing a file into ``folder`` would, so that no long work is done in vain."""
+    probe = folder / f".{uuid.uuid4().hex}.part"
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        probe.write_bytes(bytes(4096))  # a full disk may still take an empty file
+    finally:
+        probe.unlink(missing_ok=True)

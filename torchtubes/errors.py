@@ -13,5 +13,9 @@ class DamagedFrameError(InputError):
     """One frame of a video cannot be read intact."""
 
 
+class DeviceError(TorchtubesError, RuntimeError):
+    """A GPU is present, but PyTorch cannot run on it."""
+
+
 class WeightsError(TorchtubesError, RuntimeError):
     """A network's weights are missing or unreadable."""

@@ -1,10 +1,12 @@
 """The settings that shape tubes, and the choice of device."""
 
+import warnings
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
-from torchtubes.errors import InputError
+from torchtubes.errors import DeviceError, InputError
 
 PRESETS = {
     "default": ("raft-small", "alexnet"),
@@ -43,9 +45,39 @@ def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
-    """Checks that the device exists. None means CUDA when there is a GPU, and the CPU otherwise."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Checks that the device works. None means CUDA when there is a GPU that does, and the CPU otherwise."""
+    device = find_device(name)
+    try:
+        try_device(device)
+    except DeviceError as error:
+        if name is not None:
+            raise
+        warnings.warn(f"Using the CPU. {error}", stacklevel=2)
+        return torch.device("cpu")
+    return device
+
+
+@cache  # of successes alone
+def try_device(device: torch.device) -> None:
+    """Runs one kernel. A GPU that PyTorch lists may still be too old for its build, or have too old a driver."""
+    try:
+        torch.ones(1, device=device).add_(1)
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise DeviceError(
+            f"PyTorch {torch.__version__} cannot run on {device}: {cause}. If the GPU is free, update its driver, "
+            "or install a build of PyTorch for an older CUDA from pytorch.org."
+        ) from error
+
+
+def describe_device(device: torch.device) -> str:
+    return "the CPU" if device.type == "cpu" else f"the GPU {device} ({torch.cuda.get_device_name(device)})"
+
+
+def find_device(name: str | torch.device | None) -> torch.device:
+    """Checks that the device exists, without opening it. None means CUDA when there is a GPU."""
+    if name is None:  # unlike is_available(), the count includes a GPU whose driver is too old
+        return torch.device("cuda" if torch.cuda.device_count() else "cpu")
     try:
         device = torch.device(name)
     except RuntimeError as error:

@@ -1,9 +1,11 @@
+import errno
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +17,12 @@ from numbered_clips import write_clip
 from unruly_extractor import Unruly, wait_until
 
 from torchtubes import Tubes
-from torchtubes.batch.inputs import find_videos
+from torchtubes.batch.inputs import Job, find_videos
 from torchtubes.batch.ranks import rank_device
 from torchtubes.batch.run import run_batch
 from torchtubes.batch.task import Task
-from torchtubes.errors import InputError
+from torchtubes.batch.worker import Worker
+from torchtubes.errors import DeviceError, InputError
 from torchtubes.io.results import find_results, locate_video, result_name
 
 
@@ -35,10 +38,10 @@ def videos(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*inputs, weights="abc", **options):
+    def run(*inputs, weights="abc", device="cpu", **options):
         build = partial(Unruly, tmp_path / "log", weights)
         task = Task(build=build, out=tmp_path / "out")
-        return run_batch([str(item) for item in inputs], task, torch.device("cpu"), **options)
+        return run_batch([str(item) for item in inputs], task, torch.device(device), **options)
 
     return run
 
@@ -89,6 +92,86 @@ def test_list_files_as_people_save_them(tmp_path, text):
     (tmp_path / "list.TXT").write_bytes(text.encode())
     jobs = find_videos([str(tmp_path / "list.TXT")], tmp_path / "out", pytest.fail)
     assert [job.video for job in jobs] == [str(tmp_path / "a.mp4"), str(tmp_path / "sub dir" / "é.mp4")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a.mp4\n"b, c.mp4"\nframes\n',
+        "a.mp4\nb, c.mp4\nframes",
+        'a.mp4,\n"b, c.mp4",\nframes,\n,\n',
+        '\ufeffvideo,label\r\na.mp4,car\r\n"b, c.mp4","two\r\nlines"\r\nframes,car\r\n',
+        'label, Datei\ncar, a.mp4\ncar, "b, c.mp4"\ncar, frames\n',
+        "sep=;\n;path;rate\n1;a.mp4;29,97\n2;b, c.mp4;25\n3;frames;25\n",
+        "videos\na.mp4\nb, c.mp4\nframes\n",
+        "a.mp4\tcar\nb, c.mp4\tcar\nframes\tcar\n",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    touch(tmp_path, "a.mp4", "b, c.mp4", "frames/1.jpg", "frames/2.jpg", "car/x.mp4", "videos/y.mp4")
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    jobs = find_videos([str(tmp_path / "list.csv")], tmp_path / "out", print)
+    assert [job.name for job in jobs] == ["a", "b, c", "frames"]
+
+
+def test_a_missing_video_in_the_first_row_is_no_heading(tmp_path):
+    touch(tmp_path, "a.mp4")
+    (tmp_path / "list.csv").write_text("gone.mp4,car\na.mp4,car\n")
+    assert [job.name for job in find_videos([str(tmp_path / "list.csv")], tmp_path, pytest.fail)] == ["gone", "a"]
+
+
+def test_other_files_are_counted_by_extension(tmp_path):
+    touch(tmp_path, "a.264", "b.265", "a.jpg", "x/1.SEQ", "x/2.seq", "x/named.raw", "README", ".hidden", "a.tubes.json")
+    touch(tmp_path, "frames/1.png", "frames/2.png", "out/report.html")
+    counts = Counter()
+    jobs = find_videos([str(tmp_path), str(tmp_path / "x" / "named.raw")], tmp_path / "out", pytest.fail, counts)
+    assert [job.name for job in jobs] == ["a", "b", "frames", "named"]
+    assert counts == {".seq": 2, ".jpg": 1, "": 1}
+    with pytest.raises(InputError, match=r"Found no video .* Passed over 3 other files: 2 .seq, 1 .raw"):
+        find_videos([str(tmp_path / "x")], tmp_path / "out", print)
+
+
+def test_the_summary_tells_of_damage_and_other_files(tmp_path, run, capsys):
+    path = write_clip(tmp_path / "videos" / "cut.mp4", muxer={"movflags": "faststart"})
+    os.truncate(path, path.stat().st_size - 5)
+    touch(path.parent, "notes.txt")
+    assert str(run(path.parent)) == (
+        "1 extracted, 0 up to date, 0 failed. Left out the damaged frames of 1 video. Passed over 1 other file: 1 .txt"
+    )
+    printed = capsys.readouterr().err
+    assert "Using the CPU." in printed and "damaged frames left out" in printed
+    assert Tubes.load(tmp_path / "out" / "cut.tubes.json").video.damaged
+
+
+def test_a_full_disk_stops_the_run(tmp_path, videos, run):
+    summary = run(videos("a.mp4", "disk-full.mp4", "y.mp4", "z.mp4"))
+    assert str(summary) == "1 extracted, 0 up to date, 1 failed, 2 not started"
+    assert summary.failures[0].startswith(f"Cannot write to {tmp_path / 'out'}: No space left")
+
+
+def test_a_read_only_folder_is_noticed_before_the_work(tmp_path, videos, monkeypatch):
+    def refuse(path, data):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    job = Job(str(videos("a.mp4") / "a.mp4"), "a")
+    monkeypatch.setattr(Path, "write_bytes", refuse)
+    outcome = Task(build=Unruly, out=tmp_path / "out").run(Unruly(tmp_path / "log"), job, print)
+    assert outcome.stops_run and "Read-only" in outcome.detail
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_gpu_that_does_not_work_gives_way_to_the_cpu(videos, run, capsys, monkeypatch):
+    def start(worker, start=Worker.start):
+        worker._start_method = "forkserver"  # which saves importing torch again
+        start(worker)
+
+    monkeypatch.setattr(Worker, "start", start)
+    folder = videos("a.mp4")
+    with pytest.raises(DeviceError, match="cannot run on cuda:99"):
+        run(folder, device="cuda:99")
+    assert run(folder, device="cuda:99", or_cpu=True).done == 1
+    printed = capsys.readouterr().err
+    assert "cannot run on cuda:99" in printed and "Using the CPU." in printed
 
 
 def test_nothing_to_do_is_an_error(tmp_path, run):
@@ -160,7 +243,6 @@ def test_only_old_temporary_files_are_removed(tmp_path, videos, run):
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setenv("LOCAL_RANK", "2")
     assert [str(rank_device(name)) for name in (None, "cuda", "cuda:1", "cpu")] == ["cuda:2", "cuda:2", "cuda:1", "cpu"]

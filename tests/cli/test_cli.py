@@ -60,7 +60,7 @@ def test_extract_gives_the_librarys_tubes_and_a_rerun_skips(command, tmp_path, d
 def test_one_frame_gives_no_tubes_and_says_why(command, tmp_path):
     write_clip(tmp_path / "still.mp4", [0])
     status, _, errors = command("extract still.mp4 --out out --preset offline")
-    assert (status, errors) == (0, "still: no tubes: there is one frame, and motion needs two frames\n")
+    assert (status, errors) == (0, "Using the CPU.\nstill: no tubes: there is one frame, and motion needs two frames\n")
     assert len(torchtubes.Tubes.load(tmp_path / "out" / "still.tubes.json")) == 0
 
 
@@ -86,7 +86,7 @@ def test_a_mistake_gets_one_message(command, tmp_path, line, message):
     (tmp_path / "empty.mp4").touch()
     status, printed, errors = command(line)
     assert (status, printed) == (1, "")
-    assert re.fullmatch(f"Error: .*{message}.*\n", errors)
+    assert re.fullmatch(f"(Using .*\n)?Error: .*{message}.*\n", errors)
 
 
 def test_fetch_weights_fills_the_folder_that_extract_will_read(command, monkeypatch):

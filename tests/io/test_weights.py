@@ -46,7 +46,7 @@ def test_weights_download_once_into_the_torch_cache(untrained_weights, tmp_path,
 
 def test_a_damaged_or_failed_download_leaves_nothing(untrained_weights, tmp_path, monkeypatch):
     published = serve(monkeypatch, untrained_weights / "raft_small.pth", "00000000")
-    with pytest.raises(WeightsError, match="damaged"):
+    with pytest.raises(WeightsError, match="invalid hash"):
         weights.fetch_weights(["raft_small"], tmp_path)
     published.unlink()
     with pytest.raises(WeightsError, match=WAYS_OUT):

@@ -2,17 +2,16 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from torchtubes.batch.lists import is_list, read_list
 from torchtubes.errors import InputError
-from torchtubes.io.results import EXPORT_RECORD, OVERLAY_SUFFIX, SHEET_SUFFIX
-from torchtubes.io.text import read_lines
+from torchtubes.io.results import EXPORT_RECORD, FAILURE_SUFFIX, OVERLAY_SUFFIX, RESULT_SUFFIX, SHEET_SUFFIX
 from torchtubes.io.video.paths import VIDEO_SUFFIXES, absolute, is_image, is_url, list_folder, longest_series
-
-LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv")
 
 
 class Job(NamedTuple):
@@ -20,47 +19,46 @@ class Job(NamedTuple):
     name: str  # of its result, under the output folder and without a suffix
 
 
-def find_videos(inputs: Iterable[str], out: Path, note: Callable[[str], None]) -> list[Job]:
-    """Every video once, in order, under the name that it would like. A missing one is listed too, to fail in turn."""
+def find_videos(
+    inputs: Iterable[str], out: Path, note: Callable[[str], None], passed_over: Counter[str] | None = None
+) -> list[Job]:
+    """Every video once, in order, under the name that it would like. A missing one is listed too, to fail in turn.
+
+    The other files in the folders are counted into ``passed_over``, by extension.
+    """
     inputs = list(inputs)
-    sources = [source for item in inputs for source in (_read_list(Path(item)) if _is_list(item) else [item])]
+    sources = [source for item in inputs for source in (read_list(Path(item), note) if is_list(item) else [item])]
     jobs: dict[str, Job] = {}
+    others: set[Path] = set()
+    passed_over = Counter() if passed_over is None else passed_over
     for source in sources:
         if is_url(source):
             found = [Job(source, Path(source).stem)]
         elif (path := absolute(source)).is_dir():
-            found = list(_walk(path, path, out.resolve(), set()))
+            found = list(_walk(path, path, out.resolve(), set(), others))
         else:
             found = [Job(str(path), path.stem)]
         if not found:
             note(f"{source} holds no video files and no frames.")
         for job in found:
             jobs.setdefault(os.path.realpath(job.video), job)
+    named = {*inputs, *sources}
+    passed_over.update(path.suffix.lower() for path in sorted(others - set(map(absolute, named))))
     if not jobs:
-        raise InputError(f"Found no video in {', '.join(inputs)}.")
+        instead = f" {describe_passed_over(passed_over)}." if passed_over else ""
+        raise InputError(f"Found no video in {', '.join(inputs)}.{instead}")
     if not any(os.path.lexists(job.video) or is_url(job.video) for job in jobs.values()):
-        others = f", nor do the {len(jobs) - 1} other videos" if len(jobs) > 1 else ""
-        raise InputError(f"{next(iter(jobs.values())).video} does not exist{others}.")
+        rest = f", nor do the {len(jobs) - 1} other videos" if len(jobs) > 1 else ""
+        raise InputError(f"{next(iter(jobs.values())).video} does not exist{rest}.")
     return list(jobs.values())
 
 
-def _is_list(item: str) -> bool:
-    return item.lower().endswith(LIST_SUFFIXES) and not is_url(item) and not Path(item).is_dir()
+def describe_passed_over(suffixes: Counter[str]) -> str:
+    kinds = ", ".join(f"{count} {suffix or 'with no extension'}" for suffix, count in suffixes.most_common())
+    return f"Passed over {suffixes.total()} other {'file' if suffixes.total() == 1 else 'files'}: {kinds}"
 
 
-def _read_list(file: Path) -> Iterator[str]:
-    """One path a line. A relative one is looked for beside the list, and then in the working directory."""
-    for line in read_lines(file).values():
-        if not (entry := line.removeprefix('"').removesuffix('"').strip()):
-            continue
-        if "\0" in entry:
-            raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
-        path = os.path.expanduser(entry)  # noqa: PTH111 (Path.expanduser raises for a file called ~name)
-        beside = file.parent / path
-        yield path if is_url(path) or (os.path.lexists(path) and not os.path.lexists(beside)) else str(beside)
-
-
-def _walk(folder: Path, root: Path, out: Path, seen: set[Path]) -> Iterator[Job]:
+def _walk(folder: Path, root: Path, out: Path, seen: set[Path], others: set[Path]) -> Iterator[Job]:
     if (real := folder.resolve()) in seen:  # a link back to a parent
         return
     seen.add(real)
@@ -75,8 +73,13 @@ def _walk(folder: Path, root: Path, out: Path, seen: set[Path]) -> Iterator[Job]
     images = [path for path in entries if is_image(path)]
     jobs = [Job(str(path), path.relative_to(root).with_suffix("").as_posix()) for path in videos]
     for subfolder in subfolders:
-        jobs += _walk(subfolder, root, out, seen)
-    if (_holds_frames(images, videos) and not _is_ours(folder, root, out)) or (images and folder == root and not jobs):
+        jobs += _walk(subfolder, root, out, seen, others)
+    ours = _is_ours(folder, root, out)
+    holds_frames = (_holds_frames(images, videos) and not ours) or (images and folder == root and not jobs)
+    if not ours:
+        rest = set(entries).difference(subfolders, videos, images if holds_frames else ())
+        others.update(path for path in rest if not path.name.endswith((RESULT_SUFFIX, FAILURE_SUFFIX)))
+    if holds_frames:
         yield as_frames
     yield from jobs
 

@@ -14,15 +14,15 @@ import torch.distributed as dist
 
 from torchtubes.batch.inputs import Job
 from torchtubes.batch.task import Outcome
-from torchtubes.settings import resolve_device
+from torchtubes.settings import find_device
 
 _POLL_SECONDS = 0.1
 _PATIENCE = timedelta(hours=6)  # for rank 0 to list a very large folder
 
 
 def rank_device(name: str | None) -> torch.device:
-    """As ``resolve_device``, with one GPU for each rank on this machine unless a GPU is named."""
-    device = resolve_device(name)
+    """As ``find_device``, with one GPU for each rank on this machine unless a GPU is named."""
+    device = find_device(name)
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     return device
@@ -85,17 +85,21 @@ class Ranks:
         self.total = int(self._store.get("total"))
 
     def claim(self) -> Job | None:
-        """The next video that nobody has taken."""
+        """The next video that nobody has taken, unless the run has been stopped."""
+        if self.count("stopped"):
+            return None
         number = self._store.add("claimed", 1) - 1
         return Job(*json.loads(self._store.get(f"job/{number}"))) if number < self.total else None
 
     def record(self, outcome: Outcome) -> None:
         number = self._store.add(outcome.status, 1)
+        self._store.add("damaged", outcome.damaged)
+        self._store.add("stopped", outcome.stops_run)
         if outcome.status == "failed":
             self._store.set(f"failure/{number}", json.dumps(outcome.detail))
 
     def count(self, key: str) -> int:
-        """How many videos are "done", "skipped", "reviewed" or "failed", over all ranks."""
+        """How many videos are "done", "skipped", "reviewed", "failed" or "damaged", or "stopped" the run."""
         return self._store.add(key, 0)
 
     def failures(self) -> list[str]:

@@ -3,23 +3,25 @@
 import json
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 
 from torchtubes.atomic import atomic_path
-from torchtubes.batch.inputs import Job, find_videos
+from torchtubes.batch.inputs import Job, describe_passed_over, find_videos
 from torchtubes.batch.ranks import Ranks
 from torchtubes.batch.resume import assign_names, remove_abandoned_parts
 from torchtubes.batch.task import Outcome, Task
 from torchtubes.batch.worker import Worker
-from torchtubes.errors import InputError, TorchtubesError
+from torchtubes.errors import DeviceError, InputError, TorchtubesError
 from torchtubes.io.results import FAILURE_SUFFIX
 from torchtubes.progress import ProgressBar, progress_bar
+from torchtubes.settings import describe_device
 
 _CORES_PER_WORKER = 4
 _MAX_DEFAULT_WORKERS = 4
@@ -32,13 +34,23 @@ class Summary:
     skipped: int
     failures: list[str]  # each names its video and the cause
     reviewed: int = 0  # left with their old settings, for the sake of a person's decisions
+    damaged: int = 0  # have a result that leaves some frames out
+    not_started: int = 0  # because results could not be written
+    passed_over: Counter[str] = field(default_factory=Counter)  # files that are not videos, by extension
 
     def __str__(self) -> str:
         left = f"{self.reviewed} left as reviewed, " if self.reviewed else ""
-        return f"{self.done} extracted, {self.skipped} up to date, {left}{len(self.failures)} failed"
+        parts = [f"{self.done} extracted, {self.skipped} up to date, {left}{len(self.failures)} failed"]
+        if self.not_started:
+            parts[0] += f", {self.not_started} not started"
+        if self.damaged:
+            parts.append(f"Left out the damaged frames of {self.damaged} {'video' if self.damaged == 1 else 'videos'}")
+        if self.passed_over:
+            parts.append(describe_passed_over(self.passed_over))
+        return ". ".join(parts)
 
     def raise_for_failures(self) -> None:
-        if len(self.failures) == 1 and not self.done + self.skipped:
+        if len(self.failures) == 1 and not (self.done or self.skipped or self.not_started or self.passed_over):
             raise TorchtubesError(self.failures[0])
         if self.failures:
             raise TorchtubesError("\n  ".join([f"{self}. The same command tries these again:", *self.failures]))
@@ -49,55 +61,80 @@ def default_workers(device: torch.device, memory_budget_gb: float) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) // _CORES_PER_WORKER, _MAX_DEFAULT_WORKERS)
     if device.type == "cuda":  # beside its chunk, a worker holds networks, a window of frames and a CUDA context
-        workers = min(
-            workers, int(torch.cuda.get_device_properties(device).total_memory / 1e9 / (memory_budget_gb + 4))
-        )
+        with suppress(RuntimeError, AssertionError):  # the first worker reports a GPU that does not work
+            memory_gb = torch.cuda.get_device_properties(device).total_memory / 1e9
+            workers = min(workers, int(memory_gb / (memory_budget_gb + 4)))
     return max(1, workers)
 
 
 def run_batch(
-    inputs: Sequence[str], task: Task, device: torch.device, *, workers: int = 1, timeout_seconds: float = 300
+    inputs: Sequence[str],
+    task: Task,
+    device: torch.device,
+    *,
+    workers: int = 1,
+    timeout_seconds: float = 300,
+    or_cpu: bool = False,
 ) -> Summary | None:
-    """Extracts every video that has no current result. Returns once all ranks have finished: None, except on rank 0."""
+    """Extracts every video that has no current result. Returns once all ranks have finished: None, except on rank 0.
+
+    With ``or_cpu``, a GPU that does not work is replaced by the CPU.
+    """
     if workers < 1 or not timeout_seconds >= 1:
         raise InputError(f"The workers and the timeout must be at least 1, got {workers} and {timeout_seconds:g} s.")
     if task.out.exists() and not task.out.is_dir():
         raise InputError(f"{task.out} is a file. Give a folder as --out.")
-    ranks = Ranks()
+    ranks, passed_over = Ranks(), Counter[str]()
     with progress_bar("Extracting", None, show=ranks.rank == 0) as bar:
 
         def plan() -> list[Job]:
-            jobs = assign_names(find_videos(inputs, task.out, bar.print), task.out, task.request)
+            jobs = assign_names(find_videos(inputs, task.out, bar.print, passed_over), task.out, task.request)
             task.out.mkdir(parents=True, exist_ok=True)
             remove_abandoned_parts(task.out)
             return jobs
 
         ranks.share(plan)
-        run = _Run(task, ranks, bar, partial(Worker, task, device, timeout_seconds=timeout_seconds))
-        run.work(min(workers, ranks.total), ranks.claim)
-        if run.crowded_out:
+        run = _Run(task, ranks, bar, device, timeout_seconds)
+        try:
+            run.work(min(workers, ranks.total), ranks.claim)
+        except DeviceError as error:
+            if not or_cpu or run.started:
+                raise
+            bar.print(str(error))
+            run.device = torch.device("cpu")
+            run.work(min(workers, ranks.total), ranks.claim)
+        if run.crowded_out and not ranks.count("stopped"):
             run.work(1, partial(next, iter(run.crowded_out), None))
         ranks.finish(run.show_progress)
     if ranks.rank > 0:
         return None
-    return Summary(ranks.count("done"), ranks.count("skipped"), ranks.failures(), ranks.count("reviewed"))
+    done, skipped, reviewed, failed = map(ranks.count, ("done", "skipped", "reviewed", "failed"))
+    not_started = ranks.total - done - skipped - reviewed - failed
+    return Summary(done, skipped, ranks.failures(), reviewed, ranks.count("damaged"), not_started, passed_over)
 
 
 class _Run:
     """This rank's part of a batch: a thread for each worker process."""
 
-    def __init__(self, task: Task, ranks: Ranks, bar: ProgressBar, new_worker: Callable[[int], Worker]) -> None:
-        self.task, self.ranks, self.bar, self.new_worker = task, ranks, bar, new_worker
+    def __init__(
+        self, task: Task, ranks: Ranks, bar: ProgressBar, device: torch.device, timeout_seconds: float
+    ) -> None:
+        self.task, self.ranks, self.bar, self.device, self.timeout_seconds = task, ranks, bar, device, timeout_seconds
+        self.started = False
         self.crowded_out: list[Job] = []  # ran out of memory beside other videos, so they get a turn alone
         self.in_flight: dict[Job, float] = {}
         self.stopping = threading.Event()
 
     def work(self, count: int, claim: Callable[[], Job | None]) -> None:
-        workers = [self.new_worker(max(1, torch.get_num_threads() // count)) for _ in range(count)]
+        threads = max(1, torch.get_num_threads() // count)
+        workers = [Worker(self.task, self.device, threads, self.timeout_seconds) for _ in range(count)]
         self.stopping.clear()
         with ThreadPoolExecutor(count) as pool:
             try:
                 workers[0].start()  # alone, so that weights are downloaded once
+                if self.ranks.rank == 0 and not self.started:
+                    self.bar.print(f"Using {describe_device(self.device)}.")
+                self.started = True
                 pending = {
                     pool.submit(self._drive, worker, claim, count > 1, worker is workers[0]) for worker in workers
                 }
@@ -139,7 +176,7 @@ class _Run:
             else:
                 failure.unlink(missing_ok=True)
         self.ranks.record(outcome)
-        if self.ranks.total == 1 and outcome.status == "failed":
+        if outcome.stops_run or (self.ranks.total == 1 and outcome.status == "failed"):
             return
         if outcome.status != "skipped" or self.ranks.total == 1:
             self.bar.print(f"{job.name}: {outcome.detail}")

@@ -1,5 +1,6 @@
 """One video of a batch, from its path to its result file."""
 
+import errno
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from torchtubes.atomic import check_writable
 from torchtubes.batch.inputs import Job
 from torchtubes.batch.resume import REVIEWED, earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.errors import TorchtubesError
@@ -16,6 +18,7 @@ from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.tubes import Tubes
 
 OUT_OF_MEMORY = "ran out of memory. Lower --memory-budget or --workers"
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 class Outcome(NamedTuple):
@@ -24,6 +27,8 @@ class Outcome(NamedTuple):
     detail: str
     needs_fresh_worker: bool = False  # a CUDA error or a half-finished allocation can spoil a process
     out_of_memory: bool = False
+    damaged: bool = False  # some frames were left out
+    stops_run: bool = False  # every other video would fail alike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +67,10 @@ class Task:
         except TorchtubesError as error:
             return Outcome(job, "failed", str(error))
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:  # a fault in reading is an InputError
+                folder = Path(error.filename).parent if error.filename else self.out
+                cause = f"Cannot write to {folder}: {error.strerror}. Make room, or give another --out."
+                return Outcome(job, "failed", cause, stops_run=True)
             # The CPU allocator, cuBLAS and cuDNN each raise a plain RuntimeError.
             memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
                 words in str(error) for words in ("allocate memory", "out of memory", "ALLOC_FAILED")
@@ -76,10 +85,11 @@ class Task:
             if saved.video.path != job.video:
                 replace(saved, video=replace(saved.video, path=job.video)).save(path)
             if has_settings(saved, extractor.describe()):
-                return Outcome(job, "skipped", _describe(saved))
+                return Outcome(job, "skipped", _describe(saved), damaged=bool(saved.video.damaged))
             if not self.replace_reviewed and reviewed_tubes(path, saved):
                 return Outcome(job, "reviewed", f"left as it is. It {REVIEWED}")
 
+        check_writable(self.out)
         expected, done = estimate_frames(job.video, self.selection), 0
 
         def advance(frames: int) -> None:
@@ -90,7 +100,7 @@ class Task:
         tubes = extractor(job.video, decoder=self.decoder, progress=advance, **span)
         written = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         elsewhere = "" if written == path else f". Saved as {written.name}, since {path.name} is another recording's"
-        return Outcome(job, "done", _describe(tubes) + elsewhere)
+        return Outcome(job, "done", _describe(tubes) + elsewhere, damaged=bool(tubes.video.damaged))
 
 
 def _describe(tubes: Tubes) -> str:

@@ -15,7 +15,8 @@ import torch
 
 from torchtubes.batch.inputs import Job
 from torchtubes.batch.task import OUT_OF_MEMORY, Outcome, Task
-from torchtubes.errors import TorchtubesError
+from torchtubes.errors import DeviceError, TorchtubesError
+from torchtubes.settings import try_device
 
 _BEAT_SECONDS = 0.2
 _KILLED = -9  # what the kernel does to the largest process when memory runs out
@@ -130,7 +131,11 @@ def _serve(connection: Connection, task: Task, device: torch.device, threads: in
     heartbeat = _Heartbeat(connection)
     heartbeat.start()
     try:
+        try_device(device)  # here, as the parent would otherwise hold memory on the GPU for the whole run
         extractor = task.prepare(device)
+    except DeviceError as error:
+        heartbeat.answer(error)
+        return
     except (TorchtubesError, RuntimeError) as error:
         ours = isinstance(error, TorchtubesError)
         heartbeat.answer(TorchtubesError(str(error) if ours else f"Cannot start the extractor on {device}: {error}"))

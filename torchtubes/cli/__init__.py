@@ -1,6 +1,7 @@
 """The ``torchtubes`` command."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -52,7 +53,9 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line and exits. A fault that the user can mend is one message, with exit status 1."""
     try:
-        app(arguments, prog_name="torchtubes")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+            app(arguments, prog_name="torchtubes")
     except (TorchtubesError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from torchtubes import api
+from torchtubes.atomic import check_writable
 from torchtubes.batch.inputs import Job
 from torchtubes.batch.resume import assign_names, save_result
 from torchtubes.cli import options
@@ -10,6 +11,7 @@ from torchtubes.io.results import Request
 from torchtubes.io.video import open_video
 from torchtubes.io.video.paths import absolute
 from torchtubes.progress import progress_bar
+from torchtubes.settings import describe_device, resolve_device
 
 
 def discover(
@@ -38,7 +40,9 @@ def discover(
 ) -> None:
     """Follow one marked object, and the objects that look like it, through a video."""
     frames = open_video(video, decoder=decoder).expected_frames
-    out.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
+    check_writable(out)
+    target = resolve_device(device)
+    typer.echo(f"Using {describe_device(target)}.", err=True)
     with progress_bar("Discovering", frames and frames * (2 if box == "auto" else 1)) as advance:
         tubes = api.discover(
             video,
@@ -50,7 +54,7 @@ def discover(
             max_objects=max_objects,
             weights=weights,
             seed=seed,
-            device=device,
+            device=target,
             decoder=decoder,
             progress=advance,
         )

@@ -62,6 +62,6 @@ def extract(
     )
     target = rank_device(device)
     count = default_workers(target, memory_budget) if workers is None else workers
-    if summary := run_batch(videos, task, target, workers=count, timeout_seconds=timeout):
+    if summary := run_batch(videos, task, target, workers=count, timeout_seconds=timeout, or_cpu=device is None):
         summary.raise_for_failures()
         typer.echo(f"{summary}. Results are in {out}")

@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from torchtubes.io import weights
-from torchtubes.progress import progress_bar
 
 
 def fetch_weights(
@@ -22,7 +21,6 @@ def fetch_weights(
     ] = None,
 ) -> None:
     """Download the networks' weights."""
-    with progress_bar("Downloading", None):
-        paths = weights.fetch_weights(names, out) if names else weights.fetch_weights(folder=out)
+    paths = weights.fetch_weights(names, out) if names else weights.fetch_weights(folder=out)
     for path in paths:
         typer.echo(path)

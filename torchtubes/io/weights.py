@@ -2,25 +2,23 @@
 
 import hashlib
 import os
-import shutil
+import sys
 from collections.abc import Callable, Iterable
+from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
-from urllib.request import urlopen
 
 import torch
 from torch import nn
 from torchvision.models import AlexNet_Weights, alexnet
 from torchvision.models.optical_flow import Raft_Large_Weights, Raft_Small_Weights, raft_large, raft_small
 
-from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError, WeightsError
 
 WAYS_OUT = (
     "Run `torchtubes fetch-weights` on a machine with internet access, point --weights or TORCHTUBES_WEIGHTS at a "
     "folder that holds the weights, or use --preset offline, which needs none."
 )
-_TIMEOUT_SECONDS = 5
 
 
 class _Network(NamedTuple):
@@ -52,15 +50,11 @@ def fetch_weights(
 
 
 def _download(url: str, path: Path) -> None:
-    # torch.hub's downloader has no timeout, and waits for minutes behind a firewall that drops packets.
+    hash_prefix = Path(url).stem.rpartition("-")[2]  # torchvision ends each file name with it
     try:
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response, atomic_path(path) as temporary:
-            with temporary.open("wb") as file:
-                shutil.copyfileobj(response, file)
-            # torchvision ends each file name with the start of its hash.
-            if not _sha256(temporary).startswith(Path(url).stem.rpartition("-")[2]):
-                raise OSError("the download is damaged")
-    except OSError as error:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(path), hash_prefix, progress=sys.stderr.isatty())
+    except (OSError, HTTPException, RuntimeError) as error:
         raise WeightsError(f"Cannot download {url} ({error}). {WAYS_OUT}") from error
 
 
