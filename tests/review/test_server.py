@@ -168,3 +168,13 @@ def test_a_drawn_box_is_followed_both_ways_and_stays_as_drawn(tmp_path, serve):
     ((_, boxes),) = exported(results).values()
     assert boxes[4] == drawn
     assert all(boxes[frame] == pytest.approx(walker(frame), abs=5) for frame in (3, 5))
+
+
+def test_results_with_nothing_in_them_open(tmp_path, serve):
+    results = write_result(tmp_path, "a", tube([]), tube(box=[200, 200, 210, 210]))
+    bare = {"format": 1, "video": {"width": 0, "height": 0}, "tubes": []}
+    (results / "b.tubes.json").write_text(json.dumps(bare))
+    address = serve(results)
+    rows = get(address, "videos", show="empty")
+    assert [len(get(address, "video", video=row["video"])["tubes"]) for row in rows] == [1, 0]
+    assert get(address, "gallery") == {"images": [], "total": 0}

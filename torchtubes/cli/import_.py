@@ -3,8 +3,6 @@ from typing import Annotated
 
 import typer
 
-from torchtubes.review.importing.run import import_labels
-
 
 def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="COCO, YOLO or MOT labels: a file, folder or ZIP file.")],
@@ -15,6 +13,8 @@ def import_(
     ] = None,
 ) -> None:
     """Take back an export that was corrected in CVAT, Label Studio or FiftyOne."""
+    from torchtubes.review.importing.run import import_labels
+
     summary = import_labels(file, into, sequence)
     typer.echo(f"Imported {summary.boxes:,} boxes in {summary.images:,} images of {summary.videos:,} videos.")
     if summary.emptied:

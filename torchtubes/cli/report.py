@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from torchtubes.cli import options
-from torchtubes.review.report import write_report
 
 
 def report(
@@ -15,6 +14,8 @@ def report(
     workers: options.Workers = None,
 ) -> None:
     """Write a web page, for sharing, that shows each video in whole frames with its boxes."""
+    from torchtubes.review.report import write_report
+
     summary = write_report(results, out, review=review, video_root=video_root, workers=workers)
     for name, error in summary.without_pictures.items():
         typer.echo(f"No pictures for {name}: {error}", err=True)

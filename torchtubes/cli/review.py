@@ -8,8 +8,6 @@ import typer
 from torchtubes import api
 from torchtubes.cli import options
 from torchtubes.ignoring import Ignored
-from torchtubes.review.collection import Collection
-from torchtubes.review.server import ReviewServer
 from torchtubes.samples import Selection
 
 
@@ -27,6 +25,9 @@ def review(
     video_root: options.VideoRoot = None,
 ) -> None:
     """Look at what an export would hold, and correct it, in a browser. Give the options that you export with."""
+    from torchtubes.review.collection import Collection
+    from torchtubes.review.server import ReviewServer
+
     selection = Selection(
         min_score=min_score,
         skip_duplicates=skip_duplicates,

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -31,7 +32,7 @@ class Corrected:
     @property
     def keys(self) -> list[str]:
         """What an edit calls each tube."""
-        return _tube_keys(self.stack) if self.edited_keys is None else self.edited_keys
+        return _tube_keys(self.stack.tubes) if self.edited_keys is None else self.edited_keys
 
 
 @dataclass(kw_only=True)
@@ -84,9 +85,10 @@ def _stale_decisions(stack: VideoTubes, video: str) -> Iterator[Edit]:
             yield ops.Name(video=video, target=target, seen=seen, name=decision.class_name)
 
 
-def _tube_keys(stack: VideoTubes) -> list[str]:
+@lru_cache(maxsize=1)  # the review app asks again after every edit
+def _tube_keys(tubes: Tubes) -> list[str]:
     keys, copies = [], Counter[str]()
-    for digest in tube_digests(stack.tubes):
+    for digest in tube_digests(tubes):
         copies[digest] += 1
         keys.append(digest if copies[digest] == 1 else f"{digest}-{copies[digest]}")
     return keys
@@ -98,7 +100,7 @@ class _Replay:
         source, sparse = stack.tubes, stack.tubes.sparse
         table = torch.column_stack([source.frames[sparse.columns].double(), sparse.boxes, sparse.box_scores])
         tables = table.split(sparse.rows.bincount(minlength=len(source)).tolist())
-        facts = _tube_keys(stack), tables, source.ids.tolist(), source.scores.tolist(), source.keep.tolist()
+        facts = _tube_keys(source), tables, source.ids.tolist(), source.scores.tolist(), source.keep.tolist()
         self.tubes = {
             key: _Tube(
                 id=tube_id,

@@ -63,18 +63,17 @@ class Journal:
     def append(self, action: Action) -> None:
         """Returns once the action is on the disk. One that is already there is not added again."""
         line = json.dumps(action.model_dump(exclude_none=True), separators=(",", ":")).encode() + b"\n"
-        with FileLock(self.path.with_name(f".{self.path.name}.lock")):
-            self.refresh()
+        with FileLock(self.path.with_name(f".{self.path.name}.lock")), self.path.open("a+b", buffering=0) as file:
+            self.refresh()  # after opening, which makes a network disk tell the file's true size
             if action.id in self.actions:
                 return
-            with self.path.open("a+b", buffering=0) as file:
-                file.truncate(self._intact_bytes)
-                file.seek(max(self._intact_bytes - 1, 0))
-                if file.read(1) not in (b"", b"\n"):
-                    line = b"\n" + line
-                if file.write(line) != len(line):
-                    raise InputError(f"Cannot add to {self.path}: the disk is full.")
-                os.fsync(file.fileno())
+            file.truncate(self._intact_bytes)
+            file.seek(max(self._intact_bytes - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                line = b"\n" + line
+            if file.write(line) != len(line):
+                raise InputError(f"Cannot add to {self.path}: the disk is full.")
+            os.fsync(file.fileno())
             self.actions[action.id] = action
             self._version, self._intact_bytes = self._current_version(), self._intact_bytes + len(line)
 

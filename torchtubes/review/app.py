@@ -62,6 +62,10 @@ def make_app(
             "following": follower.progress,
         }
 
+    def rescan() -> None:
+        if not collection.backlog:  # else the last scan is still being worked through
+            collection.rescan()
+
     def frame(video: str, frame: Frame, side: Side) -> Image.Image:
         return shrink(pictures.in_sequence(summary(video), frame), side)
 
@@ -79,7 +83,7 @@ def make_app(
         _route("POST", "cards", locked(listing.cards)),
         _route("POST", "actions", locked(act)),
         _route("POST", "follow", validate_call(follower.follow)),
-        _route("POST", "rescan", validate_call(collection.rescan)),
+        _route("POST", "rescan", validate_call(rescan)),
         Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
     ]
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which browsers will not run

@@ -22,7 +22,9 @@ def act(
 
 def _checked(collection: Collection, edit: Edit) -> Edit:
     """The edit, with a note of where its tube is, for the day when a new extraction replaces that tube."""
-    video = collection.summary(edit.video)
+    # A bulk edit need not wait while the one before it is worked into thousands of summaries.
+    at_hand = collection.summaries.get(edit.video) if isinstance(edit, ops.Judge | ops.Name) else None
+    video = at_hand or collection.summary(edit.video)
     needed, made = [edit.target], []
     match edit:
         case ops.Ignore() | ops.Relabel():

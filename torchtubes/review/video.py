@@ -50,9 +50,9 @@ class ReviewedVideo:
 
         labels, blocking, ignored = sort_boxes(joined.tubes, selection, joined.verdicts, regions)
         self.roles = torch.full_like(self.tubes.sparse.rows, ROLES.index("repeat"))
-        self.roles[self._among(labels) & self._judged("keep")] = ROLES.index("label")
-        self.roles[self._among(blocking) & self._judged("doubtful")] = ROLES.index("unsure")
-        self.roles[self._among(ignored)] = ROLES.index("ignored")
+        self.roles[self._among(labels, "keep")] = ROLES.index("label")
+        self.roles[self._among(blocking, "doubtful")] = ROLES.index("unsure")
+        self.roles[self._among(ignored, "keep", "doubtful")] = ROLES.index("ignored")
         self.roles[self._judged("reject")] = ROLES.index("rejected")
         # Joining adds these where one result skipped a frame that another has.
         self._tubeless = blocking[blocking.rows >= len(self.tubes)]
@@ -64,15 +64,18 @@ class ReviewedVideo:
         origin = self.corrected.stack.origins.get(tube_id)
         return self.source.results[origin.result if origin else 0]
 
-    def _judged(self, verdict: Verdict) -> Tensor:
-        return self.tubes.keep.new_tensor([own == verdict for own in self.verdicts])[self.tubes.sparse.rows]
+    def _judged(self, *verdicts: Verdict) -> Tensor:
+        """The places in ``tubes.sparse`` of the boxes whose tubes have one of ``verdicts``."""
+        return self.tubes.keep.new_tensor([own in verdicts for own in self.verdicts])[self.tubes.sparse.rows].nonzero()[
+            :, 0
+        ]
 
-    def _among(self, others: SparseBoxes) -> Tensor:
-        """Tensor[N]: which boxes are in ``others``. They go by their place, as joining hands boxes between tubes."""
-        own, video = self.tubes.sparse, self.tubes.video
+    def _among(self, others: SparseBoxes, *verdicts: Verdict) -> Tensor:
+        """Those of them that are in ``others``. They go by where they lie, as joining hands boxes between tubes."""
+        places, video = self._judged(*verdicts), self.tubes.video
+        own = self.tubes.sparse[places]
         clipped = replace(own, boxes=clip(own.boxes, video.height, video.width))
-        found, _, _ = overlapping_pairs(clipped, others, _SAME_BOX_IOU)
-        return torch.zeros_like(own.rows, dtype=torch.bool).index_fill_(0, found, True)
+        return places[overlapping_pairs(clipped, others, _SAME_BOX_IOU)[0]]
 
     def has_role(self, role: Role) -> Tensor:
         return self.roles == ROLES.index(role)

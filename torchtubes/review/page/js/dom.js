@@ -42,7 +42,12 @@ export function searchBox(placeholder, value, onchange) {
 /** Positions a box over a picture of the whole frame, at whatever size that is shown. */
 export function boxStyle([x1, y1, x2, y2], { width, height }) {
   const share = (length, whole) => `${(100 * length) / whole}%`;
-  return { left: share(x1, width), top: share(y1, height), width: share(x2 - x1, width), height: share(y2 - y1, height) };
+  return {
+    left: share(x1, width),
+    top: share(y1, height),
+    width: share(x2 - x1, width),
+    height: share(y2 - y1, height),
+  };
 }
 
 export const number = (value) => value.toLocaleString("en");

@@ -13,7 +13,10 @@ export const edit = (op, tube, fields) => ({ op, video: tube.video, target: tube
 export function judgingCommands(selected, after = () => {}) {
   const decide = (tubes, title, op, fields) => {
     if (!tubes.length) return;
-    commit(title, tubes.map((tube) => edit(op, tube, fields)));
+    commit(
+      title,
+      tubes.map((tube) => edit(op, tube, fields)),
+    );
     after();
   };
   const judge = (verb, verdict) => () => decide(selected(), `${verb} ${describe(selected())}`, "judge", { verdict });
@@ -42,7 +45,11 @@ export function verdictBadge({ verdict, reviewed }) {
 /** Resolves to the name, to "" for the default class, or to undefined if the question is cancelled. */
 function askForClass(tubes) {
   return new Promise((resolve) => {
-    const input = h("input", { ariaLabel: "Class", placeholder: "Such as person. Empty for the default", maxLength: 200 });
+    const input = h("input", {
+      ariaLabel: "Class",
+      placeholder: "Such as person. Empty for the default",
+      maxLength: 200,
+    });
     const finish = (answer) => {
       resolve(answer);
       dialog.remove();

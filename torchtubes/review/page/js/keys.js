@@ -28,7 +28,12 @@ export function listen(currentCommands) {
   addEventListener("click", (event) => event.detail && event.target.closest("button, a")?.blur());
 }
 
-export const keyCap = (key) => h("kbd", {}, key.replace(/Arrow\w+|^ $|Escape/, (name) => SYMBOLS[name]));
+export const keyCap = (key) =>
+  h(
+    "kbd",
+    {},
+    key.replace(/Arrow\w+|^ $|Escape/, (name) => SYMBOLS[name]),
+  );
 
 export const button = ({ keys, label, run, hint }, properties = {}) =>
   h("button", { onclick: () => run(keys[0]), title: hint, ...properties }, label, keyCap(keys[0]));
@@ -36,7 +41,11 @@ export const button = ({ keys, label, run, hint }, properties = {}) =>
 export function showKeys(commands) {
   const caps = (keys) => (keys.length > 4 ? [keyCap(keys[0]), "to", keyCap(keys.at(-1))] : keys.map(keyCap));
   const rows = commands.map(({ keys, hint }) => h("div", {}, h("span", {}, hint), caps(keys)));
-  const dialog = h("dialog.keys", { onclose: () => dialog.remove(), onclick: () => dialog.close() }, h("h2", {}, "Keys"));
+  const dialog = h(
+    "dialog.keys",
+    { onclose: () => dialog.remove(), onclick: () => dialog.close() },
+    h("h2", {}, "Keys"),
+  );
   dialog.append(h("section", {}, rows));
   document.body.append(dialog);
   dialog.showModal();

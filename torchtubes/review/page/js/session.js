@@ -14,7 +14,7 @@ export const session = {
   failed: false,
   last: "",
   // Actions that this tab can undo and redo. They outlive a reload.
-  stacks: JSON.parse(sessionStorage.getItem("stacks")) ?? { undo: [], redo: [] },
+  stacks: JSON.parse(sessionStorage.getItem(location.pathname)) ?? { undo: [], redo: [] },
   onstatus() {},
   async onchange() {},
 };
@@ -30,7 +30,8 @@ export function commit(title, edits) {
 /** For an action that the server takes long to work out, and which others need not wait for. */
 export const commitSlowly = (endpoint, body) => track(() => save(endpoint, body, remember));
 
-export const revoke = ({ id, title }) => enqueue(() => save("actions", { title: `Undo: ${title}`, undoes: id }, remember));
+export const revoke = ({ id, title }) =>
+  enqueue(() => save("actions", { title: `Undo: ${title}`, undoes: id }, remember));
 export const undo = () => reverse("undo", "redo", "Undo");
 export const redo = () => reverse("redo", "undo", "Redo");
 
@@ -81,7 +82,7 @@ async function save(endpoint, body, onsaved) {
     }
   }
   onsaved(action);
-  sessionStorage.setItem("stacks", JSON.stringify(session.stacks));
+  sessionStorage.setItem(location.pathname, JSON.stringify(session.stacks));
   Object.assign(session, { failed: false, last: action.title });
   await sync().catch((error) => void alert(error.message));
   return true;

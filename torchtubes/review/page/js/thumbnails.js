@@ -37,9 +37,12 @@ function loadMore() {
     image.src = wanted.get(image);
     wanted.delete(image);
     loading++;
-    image.decode().catch(() => {}).then(() => {
-      loading--;
-      loadMore();
-    });
+    image
+      .decode()
+      .catch(() => {})
+      .then(() => {
+        loading--;
+        loadMore();
+      });
   }
 }

@@ -30,7 +30,9 @@ export class Footage {
   /** The frame's boxes, each with its tube's key and its role in an export. */
   async boxes(column) {
     const start = column - (column % BLOCK);
-    const block = await cached(this.#blocks, start, () => get("boxes", { video: this.video, start, stop: start + BLOCK }));
+    const block = await cached(this.#blocks, start, () =>
+      get("boxes", { video: this.video, start, stop: start + BLOCK }),
+    );
     return block[column - start];
   }
 

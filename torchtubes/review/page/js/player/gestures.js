@@ -16,7 +16,9 @@ export function attachGestures(stage, player) {
   canvas.onpointerdown = (event) => {
     if (event.button) return;
     const start = stage.pointOf(event);
-    const held = player.tool ? { shape: { box: [...start, ...start] }, edges: [false, false, true, true] } : grab(stage, start);
+    const held = player.tool
+      ? { shape: { box: [...start, ...start] }, edges: [false, false, true, true] }
+      : grab(stage, start);
     if (held) player.pause();
     let moved = false;
     const move = (next) => {
@@ -29,7 +31,8 @@ export function attachGestures(stage, player) {
     };
     drag(event, move, async (completed) => {
       const box = stage.sketch?.box;
-      if (completed && !moved && !player.tool) player.select(shapeAt(stage, start)?.key ?? held?.shape.key, event.shiftKey);
+      if (completed && !moved && !player.tool)
+        player.select(shapeAt(stage, start)?.key ?? held?.shape.key, event.shiftKey);
       if (completed && box && Math.min(box[2] - box[0], box[3] - box[1]) >= MIN_SIDE) {
         await (held.shape.key ? player.onmoved(held.shape, box) : player.ondrawn(box));
       }
@@ -49,11 +52,14 @@ function shapeAt(stage, [x, y]) {
 /** Which edges a drag from the point would move. Only a selected shape can be taken, so panning moves no box. */
 function grab(stage, point) {
   const reach = GRIP / stage.scale;
-  const near = ({ box }) => [0, 1].every((axis) => point[axis] > box[axis] - reach && point[axis] < box[axis + 2] + reach);
+  const near = ({ box }) =>
+    [0, 1].every((axis) => point[axis] > box[axis] - reach && point[axis] < box[axis + 2] + reach);
   const shape = stage.scene.shapes.find((shape) => shape.selected && near(shape));
   if (!shape) return null;
   const inward = (axis) => Math.min(reach, (shape.box[axis + 2] - shape.box[axis]) / 4);
-  const edges = shape.box.map((value, side) => (side < 2 ? point[side] < value + inward(side) : point[side - 2] > value - inward(side - 2)));
+  const edges = shape.box.map((value, side) =>
+    side < 2 ? point[side] < value + inward(side) : point[side - 2] > value - inward(side - 2),
+  );
   return { shape, edges: edges.includes(true) ? edges : [true, true, true, true] };
 }
 
@@ -64,7 +70,9 @@ function cursorFor(held) {
 }
 
 function reshape({ shape, edges }, shift, { width, height }) {
-  const moved = shape.box.map((value, side) => clamp(value + edges[side] * shift[side % 2], 0, side % 2 ? height : width));
+  const moved = shape.box.map((value, side) =>
+    clamp(value + edges[side] * shift[side % 2], 0, side % 2 ? height : width),
+  );
   const [x1, y1, x2, y2] = moved.map((value) => Math.round(value * 10) / 10);
   return [Math.min(x1, x2), Math.min(y1, y2), Math.max(x1, x2), Math.max(y1, y2)];
 }

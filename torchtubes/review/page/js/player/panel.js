@@ -25,9 +25,15 @@ export class Panel {
     for (const region of regions) this.#rows.set(region.key, this.#region(region));
     fill(
       this.element,
-      section("Edits that no longer fit", misfits.map((misfit) => this.#misfit(misfit))),
+      section(
+        "Edits that no longer fit",
+        misfits.map((misfit) => this.#misfit(misfit)),
+      ),
       section(nearby ? "Tubes in this frame" : "Tubes", tubeRows),
-      section("Ignored regions", regions.map(({ key }) => this.#rows.get(key))),
+      section(
+        "Ignored regions",
+        regions.map(({ key }) => this.#rows.get(key)),
+      ),
       section("History", history.map(historyRow)),
     );
     this.#mark();
@@ -45,8 +51,10 @@ export class Panel {
 
   #mark() {
     for (const [key, row] of this.#rows) row.ariaPressed = this.player.selected.has(key);
-    for (const tube of this.player.detail.tubes) this.#rows.get(tube.key)?.classList.toggle("absent", !this.#isPresent(tube));
-    for (const button of this.element.querySelectorAll(".heir")) button.disabled = this.player.selectedTubes().length !== 1;
+    for (const tube of this.player.detail.tubes)
+      this.#rows.get(tube.key)?.classList.toggle("absent", !this.#isPresent(tube));
+    for (const button of this.element.querySelectorAll(".heir"))
+      button.disabled = this.player.selectedTubes().length !== 1;
   }
 
   #isPresent({ runs }) {
@@ -72,7 +80,8 @@ export class Panel {
   #misfit({ key, summary, seen, movable }) {
     const { player } = this;
     const settle = (title, to) => commit(title, [edit("reassign", { video: player.video, key }, { to })]);
-    const handOver = () => settle(`Give old edits to tube ${player.selectedTubes()[0].id}`, player.selectedTubes()[0].key);
+    const handOver = () =>
+      settle(`Give old edits to tube ${player.selectedTubes()[0].id}`, player.selectedTubes()[0].key);
     return h(
       "div.misfit",
       {},
@@ -90,5 +99,10 @@ export class Panel {
 
 function historyRow(action) {
   const title = action.videos > 1 ? `${action.title}, in ${action.videos} videos` : action.title;
-  return h("div.item.action", {}, h("span.muted", { title }, title), h("button", { onclick: () => revoke(action) }, "Undo"));
+  return h(
+    "div.item.action",
+    {},
+    h("span.muted", { title }, title),
+    h("button", { onclick: () => revoke(action) }, "Undo"),
+  );
 }

@@ -35,7 +35,10 @@ export class Playback {
     while (this.#again) {
       this.#again = false;
       const column = this.wanted;
-      const fetching = this.footage.picture(column, this.side()).then((picture) => ({ picture }), (error) => ({ error }));
+      const fetching = this.footage.picture(column, this.side()).then(
+        (picture) => ({ picture }),
+        (error) => ({ error }),
+      );
       const [boxes, outcome] = await Promise.all([this.footage.boxes(column), fetching]);
       this.onframe({ column, boxes, ...outcome });
     }
@@ -52,7 +55,9 @@ export class Playback {
       const coming = Math.min(next + AHEAD, this.last);
       const shown = this.seek(next);
       // One after another, since the server decodes forwards.
-      ahead = Promise.all([ahead, shown]).then(() => this.footage.picture(coming, this.side())).catch(() => {});
+      ahead = Promise.all([ahead, shown])
+        .then(() => this.footage.picture(coming, this.side()))
+        .catch(() => {});
       await Promise.all([due, shown]);
     }
     if (run === this.#run) this.pause();

@@ -33,13 +33,15 @@ export class Player {
   async open() {
     const { video } = this;
     const [detail, clock] = await Promise.all([get("video", { video }), get("clock", { video })]);
-    if (!clock.frames.length) return fill(this.element, h("p.end.muted", {}, `No frame of ${detail.name} was processed.`));
+    if (!clock.frames.length)
+      return fill(this.element, h("p.end.muted", {}, `No frame of ${detail.name} was processed.`));
     this.detail = detail;
     this.footage = new Footage(video, clock);
     this.stage = Object.assign(new Stage(detail), { onzoom: () => this.playback.seek(this.playback.wanted) });
     this.timeline = new Timeline(this);
     this.panel = new Panel(this);
-    const side = () => (this.stage.zoom > 1 && Math.max(detail.width, detail.height) > FITTED_SIDE ? FULL_SIDE : FITTED_SIDE);
+    const side = () =>
+      this.stage.zoom > 1 && Math.max(detail.width, detail.height) > FITTED_SIDE ? FULL_SIDE : FITTED_SIDE;
     this.playback = new Playback(this.footage, side, (shown) => this.onframe(shown));
     attachGestures(this.stage, this);
     this.layOut();
@@ -56,22 +58,43 @@ export class Player {
       region: command("I", "Ignore region", () => this.setTool("region"), "Draw a region to ignore"),
     };
     const nextUnsure = command("N", "Next unsure", () => this.goToUnsure(), "Go to the next frames that are left out");
-    this.commands = [...Object.values(judging), ...correcting, ...Object.values(tools), play, nextUnsure, ...this.viewingCommands()];
+    this.commands = [
+      ...Object.values(judging),
+      ...correcting,
+      ...Object.values(tools),
+      play,
+      nextUnsure,
+      ...this.viewingCommands(),
+    ];
 
     const hasTubes = () => this.selectedTubes().length > 0;
-    const verdicts = [judging.keep, judging.doubt, judging.reject, judging.name].map((each) => ({ ...each, usable: hasTubes }));
+    const verdicts = [judging.keep, judging.doubt, judging.reject, judging.name].map((each) => ({
+      ...each,
+      usable: hasTubes,
+    }));
     this.buttons = new Map([...verdicts, ...correcting].map((each) => [button(each), each.usable]));
     this.toolButtons = Object.entries(tools).map(([tool, each]) => button(each, { value: tool }));
     this.playButton = button(play, { className: "play" });
     this.position = h("span.position");
     this.fate = h("span.badge");
     this.problem = h("p.problem");
-    const transport = [this.playButton, this.position, this.fate, h("div.row.push", {}, button(nextUnsure), this.toolButtons)];
+    const transport = [
+      this.playButton,
+      this.position,
+      this.fate,
+      h("div.row.push", {}, button(nextUnsure), this.toolButtons),
+    ];
     fill(
       this.element,
       h("div.stage", {}, this.stage.canvas, this.problem),
       h("div.deck", {}, h("div.row", {}, transport), this.timeline.element),
-      h("aside.panel", {}, (this.heading = h("div.heading")), h("div.actions", {}, [...this.buttons.keys()]), this.panel.element),
+      h(
+        "aside.panel",
+        {},
+        (this.heading = h("div.heading")),
+        h("div.actions", {}, [...this.buttons.keys()]),
+        this.panel.element,
+      ),
     );
   }
 
@@ -85,9 +108,13 @@ export class Player {
       command(["ArrowLeft", "ArrowRight"], "One frame back or on", step(1)),
       command(["Shift+ArrowLeft", "Shift+ArrowRight"], "Ten frames back or on", step(10)),
       command(["Home", "End"], "The start or end of the tube, or the video", (key) => this.goToEnd(key === "End")),
-      command(["ArrowUp", "ArrowDown"], "The previous or next tube", (key) => this.stepTube(key === "ArrowUp" ? -1 : 1)),
+      command(["ArrowUp", "ArrowDown"], "The previous or next tube", (key) =>
+        this.stepTube(key === "ArrowUp" ? -1 : 1),
+      ),
       command("A", "Select every tube in this frame", () => this.selectAll()),
-      command(["+", "-", "0"], "Zoom in, out, or to fit (or scroll)", (key) => this.stage.zoomBy({ "+": 1.5, "-": 1 / 1.5, 0: 0 }[key])),
+      command(["+", "-", "0"], "Zoom in, out, or to fit (or scroll)", (key) =>
+        this.stage.zoomBy({ "+": 1.5, "-": 1 / 1.5, 0: 0 }[key]),
+      ),
       command("H", "Hide or show the boxes", toggleBoxes),
       command("Escape", "Put the tool down, select nothing, or go back", () => this.escape()),
     ];
@@ -111,7 +138,11 @@ export class Player {
   async show(detail, column) {
     this.detail = detail;
     this.tubes = new Map(detail.tubes.map((tube) => [tube.key, tube]));
-    fill(this.heading, h("h2", { title: detail.name }, detail.name), h("p.muted", {}, `${count(detail.images, "image")} to export`));
+    fill(
+      this.heading,
+      h("h2", { title: detail.name }, detail.name),
+      h("p.muted", {}, `${count(detail.images, "image")} to export`),
+    );
     this.timeline.arrange(detail.tubes);
     this.panel.draw();
     await this.playback.seek(column);
@@ -142,14 +173,23 @@ export class Player {
     const regions = detail.regions.filter(({ first, last }) => first <= frame && frame <= (last ?? frame));
     const shapes = [...boxes, ...regions.map((region) => ({ ...region, region }))];
     if (this.sighting?.frame === frame) shapes.push({ box: this.sighting.box });
-    this.stage.scene = { picture: shown.picture, shapes: shapes.map((shape) => ({ ...shape, selected: this.selected.has(shape.key) })) };
+    this.stage.scene = {
+      picture: shown.picture,
+      shapes: shapes.map((shape) => ({ ...shape, selected: this.selected.has(shape.key) })),
+    };
     this.stage.draw();
     this.timeline.draw();
     this.panel.update();
 
-    const fate = Object.keys(FATES).find((fate) => detail[fate].some(([start, stop]) => start <= column && column < stop));
+    const fate = Object.keys(FATES).find((fate) =>
+      detail[fate].some(([start, stop]) => start <= column && column < stop),
+    );
     const seconds = this.footage.timestamps?.[column];
-    fill(this.position, h("b", {}, `Frame ${frame}`), seconds !== undefined && h("span.muted", {}, ` ${clockTime(seconds)}`));
+    fill(
+      this.position,
+      h("b", {}, `Frame ${frame}`),
+      seconds !== undefined && h("span.muted", {}, ` ${clockTime(seconds)}`),
+    );
     fill(this.fate, FATES[fate] ?? "Not exported").dataset.state = fate ?? "";
     fill(this.problem, shown.error?.message);
     this.playButton.firstChild.data = this.playback.playing ? "Pause" : "Play";

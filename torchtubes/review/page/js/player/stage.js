@@ -29,7 +29,9 @@ export class Stage {
 
   /** Where on the canvas the frame's corner is. */
   get origin() {
-    return [this.canvas.clientWidth, this.canvas.clientHeight].map((side, axis) => side / 2 - this.centre[axis] * this.scale);
+    return [this.canvas.clientWidth, this.canvas.clientHeight].map(
+      (side, axis) => side / 2 - this.centre[axis] * this.scale,
+    );
   }
 
   pointOf(event) {
@@ -60,7 +62,9 @@ export class Stage {
     context.imageSmoothingQuality = "high";
     if (picture) context.drawImage(picture, ...origin, this.size.width * scale, this.size.height * scale);
     if (this.bare) return;
-    const drawn = shapes.map((shape) => (shape.key && shape.key === this.sketch?.key ? { ...shape, box: this.sketch.box } : shape));
+    const drawn = shapes.map((shape) =>
+      shape.key && shape.key === this.sketch?.key ? { ...shape, box: this.sketch.box } : shape,
+    );
     if (this.sketch && !this.sketch.key) drawn.push({ ...this.sketch, selected: true });
     const rank = ({ selected, role, region }) => (selected ? 3 : region ? 0 : role === "label" ? 2 : 1);
     for (const shape of drawn.sort((a, b) => rank(a) - rank(b))) {
@@ -73,9 +77,13 @@ export class Stage {
 function drawShape(context, { id, verdict, name, role, region, selected }, [x, y, width, height]) {
   const firm = role === "label" || role === "unsure";
   const colour = firm ? tubeColour(id, verdict) : role ? UNUSED : "#fff";
-  if (region || role === "unsure") hatch(context, [x, y, width, height], region ? "#000a" : `${colour}1f`, `${colour}55`);
+  if (region || role === "unsure")
+    hatch(context, [x, y, width, height], region ? "#000a" : `${colour}1f`, `${colour}55`);
   context.setLineDash(role === "label" || selected ? [] : [5, 4]);
-  for (const [stroke, extra] of [["#0007", 2], [colour, 0]]) {
+  for (const [stroke, extra] of [
+    ["#0007", 2],
+    [colour, 0],
+  ]) {
     context.strokeStyle = stroke;
     context.lineWidth = (firm || selected ? 2 : 1) + extra;
     context.strokeRect(x, y, width, height);
@@ -91,7 +99,12 @@ function drawShape(context, { id, verdict, name, role, region, selected }, [x, y
   }
   if (!selected) return;
   Object.assign(context, { fillStyle: "#fff", strokeStyle: "#0b0d12", lineWidth: 1 });
-  for (const [left, top] of [[x, y], [x + width, y], [x, y + height], [x + width, y + height]]) {
+  for (const [left, top] of [
+    [x, y],
+    [x + width, y],
+    [x, y + height],
+    [x + width, y + height],
+  ]) {
     context.fillRect(left - 3.5, top - 3.5, 7, 7);
     context.strokeRect(left - 3.5, top - 3.5, 7, 7);
   }

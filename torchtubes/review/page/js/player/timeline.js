@@ -32,12 +32,14 @@ export class Timeline {
   arrange(tubes) {
     const ends = [];
     const spans = tubes.map((tube) => ({ tube, start: tube.runs[0][0], stop: tube.runs.at(-1)[1] }));
-    this.bars = spans.sort((a, b) => a.start - b.start).map((span) => {
-      const free = ends.findIndex((end) => end <= span.start);
-      const lane = free < 0 ? ends.length : free;
-      ends[lane] = span.stop;
-      return { ...span, lane };
-    });
+    this.bars = spans
+      .sort((a, b) => a.start - b.start)
+      .map((span) => {
+        const free = ends.findIndex((end) => end <= span.start);
+        const lane = free < 0 ? ends.length : free;
+        ends[lane] = span.stop;
+        return { ...span, lane };
+      });
     this.lanes.style.height = `${Math.max(ends.length, MIN_LANES) * LANE}px`;
   }
 
@@ -80,7 +82,8 @@ export class Timeline {
     const perColumn = this.ruler.clientWidth / (stop - start);
     if (!perColumn) return;
     const x = (column) => (column - start) * perColumn;
-    const band = (context, [from, to], top, height) => context.fillRect(x(from), top, Math.max(x(to) - x(from), 1), height);
+    const band = (context, [from, to], top, height) =>
+      context.fillRect(x(from), top, Math.max(x(to) - x(from), 1), height);
     const [ruler, lanes] = [this.ruler, this.lanes].map(clearCanvas);
     const ink = getComputedStyle(this.ruler).color;
 
@@ -93,7 +96,11 @@ export class Timeline {
     ruler.globalAlpha = 0.12;
     band(ruler, this.view, 21, 8);
     ruler.globalAlpha = 1;
-    for (const [runs, colour] of [[detail.exported, EXPORTED], [detail.blocked, UNSURE], [detail.damaged, DAMAGED]]) {
+    for (const [runs, colour] of [
+      [detail.exported, EXPORTED],
+      [detail.blocked, UNSURE],
+      [detail.damaged, DAMAGED],
+    ]) {
       ruler.fillStyle = colour;
       for (const run of runs) band(ruler, run, 21, 8);
     }
@@ -101,8 +108,11 @@ export class Timeline {
     for (const bar of this.bars.filter((bar) => bar.stop > start && bar.start < stop)) {
       const { tube } = bar;
       const top = bar.lane * LANE + 2;
-      Object.assign(lanes, { fillStyle: tubeColour(tube.id, tube.verdict), globalAlpha: tube.verdict === "reject" ? 0.35 : 0.9 });
-      band(lanes, [bar.start, bar.stop], top + 5.5, 1);
+      Object.assign(lanes, {
+        fillStyle: tubeColour(tube.id, tube.verdict),
+        globalAlpha: tube.verdict === "reject" ? 0.45 : 1,
+      });
+      tube.runs.slice(1).forEach(([resumes], gap) => band(lanes, [tube.runs[gap][1], resumes], top + 5.5, 1));
       for (const run of tube.runs) band(lanes, run, top, LANE - 4);
       Object.assign(lanes, { fillStyle: "#0b0d12", strokeStyle: ink, lineWidth: 2, globalAlpha: 1 });
       const label = `${tube.id} ${tube.verdict === "keep" ? tube.name : ""}`;

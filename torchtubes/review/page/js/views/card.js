@@ -36,7 +36,9 @@ export function drawCard(element, tube, onsighting) {
   show(middle(tube));
 
   element.dataset.verdict = tube.verdict;
-  const effect = tube.blocks ? h("span.warning", {}, `blocks ${count(tube.blocks, "frame")}`) : count(tube.boxes, "box");
+  const effect = tube.blocks
+    ? h("span.warning", {}, `blocks ${count(tube.blocks, "frame")}`)
+    : count(tube.boxes, "box");
   return fill(
     element,
     crop,
@@ -48,6 +50,7 @@ export function drawCard(element, tube, onsighting) {
 /** A square around the box: inside the frame if it fits, else centred on the frame. */
 function windowAround([x1, y1, x2, y2], { width, height }) {
   const side = Math.round(Math.min(Math.max(CONTEXT * Math.max(x2 - x1, y2 - y1), MIN_SIDE), Math.max(width, height)));
-  const start = (centre, length) => Math.round(side > length ? (length - side) / 2 : clamp(centre - side / 2, 0, length - side));
+  const start = (centre, length) =>
+    Math.round(side > length ? (length - side) / 2 : clamp(centre - side / 2, 0, length - side));
   return [start((x1 + x2) / 2, width), start((y1 + y2) / 2, height), side];
 }

@@ -20,7 +20,7 @@ export class Loupe {
     if (this.#busy) return;
     this.#busy = true;
     try {
-      for (let shown; shown !== this.#wanted; ) await this.#draw((shown = this.#wanted));
+      for (let shown; shown !== this.#wanted;) await this.#draw((shown = this.#wanted));
     } finally {
       this.#busy = false;
     }
@@ -29,8 +29,14 @@ export class Loupe {
   async #draw({ tube, sighting }) {
     if (!tube || !this.element.offsetParent) return fill(this.element); // a narrow window has no room for it
     const image = h("img", { src: stillUrl(tube.video, sighting.frame, 960), alt: "" });
-    const decoded = image.decode().then(() => "", async () => (await fetch(image.src)).text());
-    const [boxes, problem] = await Promise.all([get("frame-boxes", { video: tube.video, frame: sighting.frame }), decoded]);
+    const decoded = image.decode().then(
+      () => "",
+      async () => (await fetch(image.src)).text(),
+    );
+    const [boxes, problem] = await Promise.all([
+      get("frame-boxes", { video: tube.video, frame: sighting.frame }),
+      decoded,
+    ]);
     const marked = boxes.map((box) => ({ ...box, name: null, chosen: box.key === tube.key }));
     const href = playerLink(tube, sighting);
     const facts = {
@@ -46,7 +52,11 @@ export class Loupe {
       this.element,
       h("a", { href, ariaLabel: "Open in its video" }, picture(image, tube, marked)),
       h("div.line", {}, h("h2", {}, `${tube.videoName} · tube ${tube.id}`), verdictBadge(tube)),
-      h("dl", {}, Object.entries(facts).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)])),
+      h(
+        "dl",
+        {},
+        Object.entries(facts).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+      ),
       h("a.button", { href }, "Open in its video", keyCap("Enter")),
     );
   }

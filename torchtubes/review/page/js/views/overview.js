@@ -6,7 +6,13 @@ import { link, rememberOptions } from "../route.js";
 import { Scroller } from "../scroller.js";
 import { thumbnail } from "../thumbnails.js";
 
-const STATES = { all: "All", changed: "Edits that no longer fit", failed: "Failed", damaged: "Damaged", empty: "Gave nothing" };
+const STATES = {
+  all: "All",
+  changed: "Edits that no longer fit",
+  failed: "Failed",
+  damaged: "Damaged",
+  empty: "Gave nothing",
+};
 
 export class Overview {
   commands = [];

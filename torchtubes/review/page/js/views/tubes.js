@@ -37,15 +37,24 @@ export class TubeGrid {
 
   constructor(options) {
     this.options = { search: "", show: "all", sort: "effect", ...options };
-    const judging = judgingCommands(() => this.targets(), () => this.advance());
+    const judging = judgingCommands(
+      () => this.targets(),
+      () => this.advance(),
+    );
     const all = command(["A", "Ctrl+A"], "Select all", () => this.selectWhere(() => true), "Select every listed tube");
     this.commands = [
       ...Object.values(judging),
       command(["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"], "Move", (key) => this.step(key)),
-      command(["Left", "Right", "Up", "Down"].map((way) => `Shift+Arrow${way}`), "Select on the way", (key) => this.step(key)),
+      command(
+        ["Left", "Right", "Up", "Down"].map((way) => `Shift+Arrow${way}`),
+        "Select on the way",
+        (key) => this.step(key),
+      ),
       command(" ", "Add to the selection, or take out", () => this.choose(this.cursor, { toggle: true })),
       all,
-      command("V", "Select the listed tubes of this video", () => this.selectWhere(({ video }) => video === this.listed[this.cursor].video)),
+      command("V", "Select the listed tubes of this video", () =>
+        this.selectWhere(({ video }) => video === this.listed[this.cursor].video),
+      ),
       command("Escape", "Select nothing", () => this.selectWhere(() => false)),
       command("Enter", "Open the tube in its video", () => this.openPlayer()),
     ];
@@ -67,7 +76,11 @@ export class TubeGrid {
       menu("Order", SORT, this.options.sort, option("sort")),
       this.tally,
       this.relist,
-      h("div.row.push", {}, [all, judging.keep, judging.doubt, judging.reject, judging.name].map((each) => button(each))),
+      h(
+        "div.row.push",
+        {},
+        [all, judging.keep, judging.doubt, judging.reject, judging.name].map((each) => button(each)),
+      ),
     );
     this.element = h("section.view", {}, toolbar, h("div.split", {}, this.scroller.element, this.loupe.element));
   }
@@ -89,7 +102,8 @@ export class TubeGrid {
     return cards.map((card, index) => {
       const place = offset + index;
       const element = h("div.card", { role: "option", ariaSelected: this.selected.has(place) });
-      element.onclick = (event) => this.choose(place, { range: event.shiftKey, toggle: event.ctrlKey || event.metaKey });
+      element.onclick = (event) =>
+        this.choose(place, { range: event.shiftKey, toggle: event.ctrlKey || event.metaKey });
       element.ondblclick = () => this.openPlayer();
       return this.draw(element, card);
     });
@@ -114,7 +128,9 @@ export class TubeGrid {
 
   targets() {
     const places = this.selected.size ? [...this.selected] : [this.cursor];
-    return places.filter((place) => this.listed[place] && this.grid.children[place]?.card !== null).map((place) => this.listed[place]);
+    return places
+      .filter((place) => this.listed[place] && this.grid.children[place]?.card !== null)
+      .map((place) => this.listed[place]);
   }
 
   /** After a decision on the tube under the cursor, the next one is up. A selection stays, to be named as well. */
@@ -159,7 +175,12 @@ export class TubeGrid {
       element.classList.toggle("cursor", place === this.cursor);
     });
     const listed = this.total > this.listed.length ? `The first ${number(this.listed.length)} of ` : "";
-    fill(this.tally, listed, count(this.total, "tube"), this.selected.size > 0 && h("b", {}, ` · ${number(this.selected.size)} selected`));
+    fill(
+      this.tally,
+      listed,
+      count(this.total, "tube"),
+      this.selected.size > 0 && h("b", {}, ` · ${number(this.selected.size)} selected`),
+    );
     const card = this.grid.children[this.cursor]?.card;
     this.loupe.show(card, card && middle(card));
   }
