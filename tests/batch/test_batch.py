@@ -103,6 +103,7 @@ def test_list_files_as_people_save_them(tmp_path, text):
         '\ufeffvideo,label\r\na.mp4,car\r\n"b, c.mp4","two\r\nlines"\r\nframes,car\r\n',
         'label, Datei\ncar, a.mp4\ncar, "b, c.mp4"\ncar, frames\n',
         "sep=;\n;path;rate\n1;a.mp4;29,97\n2;b, c.mp4;25\n3;frames;25\n",
+        "Tonight,\nfile,label\na.mp4,\nb, c.mp4\nframes,\n",
         "videos\na.mp4\nb, c.mp4\nframes\n",
         "a.mp4\tcar\nb, c.mp4\tcar\nframes\tcar\n",
     ],

@@ -4,7 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import dropwhile, zip_longest
 from pathlib import Path
 
 from torchtubes.errors import InputError
@@ -48,17 +48,20 @@ def _path_column(file: Path, lines: list[str], note: Callable[[str], None]) -> l
     def likeness(cell: str) -> int:
         return exists(cell) + (is_url(cell) or Path(cell).suffix.lower() in VIDEO_SUFFIXES)
 
-    lines = [line + "\n" for line in lines if not re.fullmatch("sep=.?", line)]  # Excel's way to name the delimiter
+    def is_heading(cell: str) -> bool:
+        return bool(_HEADING.fullmatch(cell)) or not (likeness(cell) or "/" in cell)
+
+    lines = [line for line in lines if not re.fullmatch("sep=.?", line)]  # Excel's way to name the delimiter
+    lines = [f'"{line}"\n' if exists(line) else f"{line}\n" for line in lines]  # a bare path may hold a delimiter
     columns: list[list[str]] = []
     for delimiter in _DELIMITERS:
         try:
             rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if any(row)]
         except csv.Error as error:
             raise InputError(f"{file} is not a readable table: {error}.") from error
-        # A path may hold the delimiter without quotes.
-        rows = [[whole] if exists(whole := delimiter.join(row)) else row for row in rows]
         columns += ([cell.strip() for cell in column] for column in zip_longest(*rows, fillvalue=""))
     cells: list[str] = max(columns, key=lambda column: (sum(map(likeness, column)), -column.count("")), default=[])
-    if len(cells) > 1 and (_HEADING.fullmatch(cells[0]) or not (likeness(cells[0]) or "/" in cells[0])):
-        note(f"{file.name}: reading the column {cells.pop(0)!r}.")
-    return cells
+    paths = list(dropwhile(is_heading, cells))
+    if headings := list(filter(None, cells[: len(cells) - len(paths)])):
+        note(f"{file.name}: taking {', '.join(map(repr, headings))} as a heading.")
+    return paths
