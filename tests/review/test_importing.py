@@ -40,7 +40,8 @@ def coco(boxes, name="my clip_{:06d}.jpg", first_id=1, **image):
 @pytest.mark.parametrize("format", ["coco", "yolo", "mot"])
 def test_an_export_that_comes_back_unchanged_changes_nothing(tmp_path, format):
     doubtful = tube([4], box=[80, 0, 90, 10], score=0.3)
-    results = write_result(tmp_path, "day 1/a.b", tube(), tube(lane=1), doubtful, frames=range(0, FRAMES, 2))
+    hidden = tube(box=[0, 59, 2, 63])
+    results = write_result(tmp_path, "day 1/a.b", tube(), tube(lane=1), doubtful, hidden, frames=range(0, FRAMES, 2))
     write_result(tmp_path, "c", tube(), tint=90)
     video, first, *_ = keys_of(results, "day 1/a.b")
     save(results, Name(video=video, target=first, name="no"), Ignore(video=video, target="r", box=[0, 58, 3, 64]))

@@ -132,3 +132,13 @@ def test_edits_that_no_longer_fit_are_shown_and_handed_on(page, serve, tmp_path)
     page.click("text=Apply to selected")
     expect(page.locator(".tube").nth(1)).to_have_text(re.compile("2 fox"))
     assert spans(results) == {("a", 1): ("object", ALL), ("a", 2): ("fox", ALL[1:])}
+
+    write_result(tmp_path, "a", tube())  # the first extraction again, on which the edit fits as it did
+    assert spans(results) == {("a", 1): ("fox", ALL)}
+    write_result(tmp_path, "a", tube([0]))
+    page.goto(f"{address}#overview?show=changed")
+    page.reload()
+    expect(page.locator("a.video")).to_have_count(1)
+    page.click("text=Set these edits aside")
+    wait_for_save(page, "Set old edits aside")
+    assert spans(results) == {("a", 1): ("object", [0])}

@@ -76,7 +76,7 @@ def make_app(
         return square(pictures.still(summary(video), frame), left, top, side)
 
     readers: list[Callable[..., Any]] = [status, listing.tubes, listing.gallery, listing.overview, listing.videos]
-    readers += [detail.video, detail.clock, detail.boxes, detail.frame_boxes]
+    readers += [listing.misfits, detail.video, detail.clock, detail.boxes, detail.frame_boxes]
     routes = [
         *(_route("GET", function.__name__, locked(function)) for function in readers),
         *(_route("GET", function.__name__, validate_call(function)) for function in (frame, still, crop)),

@@ -124,6 +124,11 @@ def videos(collection: Collection, search: str = "", show: State = "all", offset
     ]
 
 
+def misfits(collection: Collection, search: str = "") -> list[dict[str, str]]:
+    listed = (video for video in collection.summaries.values() if video.mentions(search))
+    return [{"video": video.key, "key": key} for video in listed for key in video.misfits]
+
+
 def _row(video: VideoSummary) -> dict[str, Any]:
     frames = torch.cat([video.covers[:1], video.frames[:1]]).tolist()
     return {

@@ -33,6 +33,8 @@ class ReviewServer:
             raise InputError(
                 f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another."
             ) from error
+        # asyncio sets this only on sockets that it made. Without it, an answer can wait 40 ms between its parts.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         token = secrets.token_hex(16)
         self.address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{token}/"
         app = make_app(collection, token, discover, video_root)

@@ -58,6 +58,7 @@ class VideoSummary:
     images: int
     blocked: int
     boxes_by_class: Counter[str]
+    misfits: list[str]  # the keys of the edited tubes that are gone
     states: list[str]  # what calls for a look
 
     @classmethod
@@ -109,6 +110,7 @@ class VideoSummary:
             images=images,
             blocked=int(video.blocked.sum()),
             boxes_by_class=video.labelled.boxes_by_class(),
+            misfits=list(video.corrected.misfits),
             states=[state for state, holds in states.items() if holds],
         )
 

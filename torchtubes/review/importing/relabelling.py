@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterator
 import torch
 from torch import Tensor
 
+from torchtubes.ignoring import IGNORED_SHARE
 from torchtubes.io.edits import Edit, Ignore, LabelledTube, Relabel
-from torchtubes.ops.boxes import clip, iou
+from torchtubes.ops.boxes import area, clip, intersection, iou
 from torchtubes.ops.matching import greedy_match
 from torchtubes.review.importing.bundle import Label
 from torchtubes.review.video import ReviewedVideo
@@ -29,11 +30,14 @@ def relabel(video: ReviewedVideo, frames: dict[int, list[Label]]) -> list[Edit]:
 
 
 def _without_known_regions(video: ReviewedVideo, frame: int, labels: list[Label]) -> list[Label]:
-    """An export writes each ignored region into its frames, and a tool may hand it back as an ordinary box."""
+    """An export marks each region and the boxes in it. A tool may hand a region back as an ordinary box."""
     known = [region.box for region in video.corrected.regions.values() if region.covers(torch.tensor(frame))]
     regions = clip(torch.tensor(known).reshape(-1, 4), video.tubes.video.height, video.tubes.video.width)
-    repeats = (iou(_boxes(labels)[:, None], regions) >= _SAME_REGION_IOU).any(1).tolist()
-    return [label for label, repeat in zip(labels, repeats, strict=True) if not repeat]
+    boxes = _boxes(labels)[:, None]
+    inside = (intersection(boxes, regions) >= IGNORED_SHARE * area(boxes)).any(1).tolist()
+    copies = (iou(boxes, regions) >= _SAME_REGION_IOU).any(1).tolist()
+    found = zip(labels, inside, copies, strict=True)
+    return [label for label, is_inside, is_copy in found if not is_copy and not (label.ignored and is_inside)]
 
 
 def _tubes(video: ReviewedVideo, frames: dict[int, list[Label]]) -> Iterator[LabelledTube]:

@@ -9,9 +9,10 @@ export function makeCanvas(label, redraw) {
 }
 
 export function clearCanvas(canvas) {
-  canvas.width = canvas.clientWidth * devicePixelRatio;
-  canvas.height = canvas.clientHeight * devicePixelRatio;
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   const context = canvas.getContext("2d");
+  context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
   context.font = `600 11px ${getComputedStyle(canvas).fontFamily}`;
   context.textBaseline = "middle";

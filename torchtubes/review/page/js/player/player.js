@@ -1,11 +1,10 @@
 // One video: it joins the stage, the timeline and the panel, and holds the frame and the selection that they show.
 
 import { get } from "../api.js";
-import { count, fill, h } from "../dom.js";
-import { judgingCommands } from "../judging.js";
-import { button, command } from "../keys.js";
+import { fill, h } from "../dom.js";
 import { rememberOptions } from "../route.js";
-import { correctingCommands, drawShape, moveShape } from "./correcting.js";
+import { Controls } from "./controls.js";
+import { drawShape, moveShape } from "./correcting.js";
 import { Footage } from "./footage.js";
 import { attachGestures } from "./gestures.js";
 import { Panel } from "./panel.js";
@@ -15,7 +14,6 @@ import { Timeline } from "./timeline.js";
 
 const FITTED_SIDE = 1600; // of pictures, until the stage is zoomed
 const FULL_SIDE = 8192;
-const FATES = { exported: "Exported", blocked: "Left out: a box is unsure", damaged: "Damaged" };
 
 export class Player {
   element = h("section.view.player");
@@ -44,80 +42,16 @@ export class Player {
       this.stage.zoom > 1 && Math.max(detail.width, detail.height) > FITTED_SIDE ? FULL_SIDE : FITTED_SIDE;
     this.playback = new Playback(this.footage, side, (shown) => this.onframe(shown));
     attachGestures(this.stage, this);
-    this.layOut();
-    if (this.options.tube) this.selected.add(this.options.tube);
-    await this.show(detail, this.footage.columnOf(Number(this.options.frame ?? 0)));
-  }
-
-  layOut() {
-    const judging = judgingCommands(() => this.selectedTubes());
-    const correcting = correctingCommands(this);
-    const play = command(" ", "Play", () => this.togglePlay(), "Play or pause");
-    const tools = {
-      box: command("B", "Draw box", () => this.setTool("box"), "Draw a box on a missed object, and have it followed"),
-      region: command("I", "Ignore region", () => this.setTool("region"), "Draw a region to ignore"),
-    };
-    const nextUnsure = command("N", "Next unsure", () => this.goToUnsure(), "Go to the next frames that are left out");
-    this.commands = [
-      ...Object.values(judging),
-      ...correcting,
-      ...Object.values(tools),
-      play,
-      nextUnsure,
-      ...this.viewingCommands(),
-    ];
-
-    const hasTubes = () => this.selectedTubes().length > 0;
-    const verdicts = [judging.keep, judging.doubt, judging.reject, judging.name].map((each) => ({
-      ...each,
-      usable: hasTubes,
-    }));
-    this.buttons = new Map([...verdicts, ...correcting].map((each) => [button(each), each.usable]));
-    this.toolButtons = Object.entries(tools).map(([tool, each]) => button(each, { value: tool }));
-    this.playButton = button(play, { className: "play" });
-    this.position = h("span.position");
-    this.fate = h("span.badge");
-    this.problem = h("p.problem");
-    const transport = [
-      this.playButton,
-      this.position,
-      this.fate,
-      h("div.row.push", {}, button(nextUnsure), this.toolButtons),
-    ];
+    const controls = (this.controls = new Controls(this));
+    this.commands = controls.commands;
     fill(
       this.element,
-      h("div.stage", {}, this.stage.canvas, this.problem),
-      h("div.deck", {}, h("div.row", {}, transport), this.timeline.element),
-      h(
-        "aside.panel",
-        {},
-        (this.heading = h("div.heading")),
-        h("div.actions", {}, [...this.buttons.keys()]),
-        this.panel.element,
-      ),
+      h("div.stage", {}, this.stage.canvas, controls.problem),
+      h("div.deck", {}, controls.transport, this.timeline.element),
+      h("aside.panel", {}, controls.heading, controls.actions, this.panel.element),
     );
-  }
-
-  viewingCommands() {
-    const step = (frames) => (key) => this.seek(this.playback.wanted + (key.endsWith("Left") ? -frames : frames));
-    const toggleBoxes = () => {
-      this.stage.bare = !this.stage.bare;
-      this.stage.draw();
-    };
-    return [
-      command(["ArrowLeft", "ArrowRight"], "One frame back or on", step(1)),
-      command(["Shift+ArrowLeft", "Shift+ArrowRight"], "Ten frames back or on", step(10)),
-      command(["Home", "End"], "The start or end of the tube, or the video", (key) => this.goToEnd(key === "End")),
-      command(["ArrowUp", "ArrowDown"], "The previous or next tube", (key) =>
-        this.stepTube(key === "ArrowUp" ? -1 : 1),
-      ),
-      command("A", "Select every tube in this frame", () => this.selectAll()),
-      command(["+", "-", "0"], "Zoom in, out, or to fit (or scroll)", (key) =>
-        this.stage.zoomBy({ "+": 1.5, "-": 1 / 1.5, 0: 0 }[key]),
-      ),
-      command("H", "Hide or show the boxes", toggleBoxes),
-      command("Escape", "Put the tool down, select nothing, or go back", () => this.escape()),
-    ];
+    if (this.options.tube) this.selected.add(this.options.tube);
+    await this.show(detail, this.footage.columnOf(Number(this.options.frame ?? 0)));
   }
 
   async refresh() {
@@ -138,11 +72,6 @@ export class Player {
   async show(detail, column) {
     this.detail = detail;
     this.tubes = new Map(detail.tubes.map((tube) => [tube.key, tube]));
-    fill(
-      this.heading,
-      h("h2", { title: detail.name }, detail.name),
-      h("p.muted", {}, `${count(detail.images, "image")} to export`),
-    );
     this.timeline.arrange(detail.tubes);
     this.panel.draw();
     await this.playback.seek(column);
@@ -168,7 +97,7 @@ export class Player {
   }
 
   draw() {
-    const { column, shownFrame: frame, detail, shown } = this;
+    const { shownFrame: frame, detail, shown } = this;
     const boxes = shown.boxes.map((box) => ({ ...box, tube: this.tubes.get(box.key) }));
     const regions = detail.regions.filter(({ first, last }) => first <= frame && frame <= (last ?? frame));
     const shapes = [...boxes, ...regions.map((region) => ({ ...region, region }))];
@@ -180,21 +109,7 @@ export class Player {
     this.stage.draw();
     this.timeline.draw();
     this.panel.update();
-
-    const fate = Object.keys(FATES).find((fate) =>
-      detail[fate].some(([start, stop]) => start <= column && column < stop),
-    );
-    const seconds = this.footage.timestamps?.[column];
-    fill(
-      this.position,
-      h("b", {}, `Frame ${frame}`),
-      seconds !== undefined && h("span.muted", {}, ` ${clockTime(seconds)}`),
-    );
-    fill(this.fate, FATES[fate] ?? "Not exported").dataset.state = fate ?? "";
-    fill(this.problem, shown.error?.message);
-    this.playButton.firstChild.data = this.playback.playing ? "Pause" : "Play";
-    for (const [element, usable] of this.buttons) element.disabled = !usable();
-    for (const element of this.toolButtons) element.ariaPressed = element.value === this.tool;
+    this.controls.draw();
   }
 
   seek(column) {
@@ -226,32 +141,9 @@ export class Player {
     this.panel.reveal(key);
   }
 
-  selectAll() {
-    this.selected = new Set(this.shown.boxes.flatMap(({ key }) => key ?? []));
-    this.draw();
-  }
-
   goToTube(tube, adding) {
     this.select(tube.key, adding);
     if (!adding && !this.shown.boxes.some(({ key }) => key === tube.key)) this.seek(tube.runs[0][0]);
-  }
-
-  stepTube(direction) {
-    const { tubes } = this.detail;
-    const place = tubes.indexOf(this.selectedTubes().at(-1));
-    if (tubes.length) this.goToTube(tubes[place < 0 ? 0 : (place + direction + tubes.length) % tubes.length]);
-  }
-
-  goToEnd(last) {
-    const runs = this.selectedTubes().at(-1)?.runs ?? [[0, this.footage.frames.length]];
-    this.seek(last ? runs.at(-1)[1] - 1 : runs[0][0]);
-  }
-
-  async goToUnsure() {
-    const run = this.detail.blocked.find(([start]) => start > this.column) ?? this.detail.blocked[0];
-    if (!run) return;
-    await this.seek(run[0]);
-    this.select(this.shown.boxes.find(({ role }) => role === "unsure")?.key);
   }
 
   /** Outlines where a tube that is gone once was. */
@@ -267,12 +159,6 @@ export class Player {
     this.draw();
   }
 
-  escape() {
-    if (this.tool) this.setTool(null);
-    else if (this.selected.size) this.select();
-    else if (history.length > 1) history.back();
-  }
-
   ondrawn(box) {
     const { tool } = this;
     this.setTool(null);
@@ -282,9 +168,4 @@ export class Player {
   onmoved(shape, box) {
     return moveShape(this, shape, box);
   }
-}
-
-function clockTime(seconds) {
-  const hundredths = Math.round(seconds * 100);
-  return `${Math.floor(hundredths / 6000)}:${((hundredths % 6000) / 100).toFixed(2).padStart(5, "0")}`;
 }

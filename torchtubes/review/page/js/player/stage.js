@@ -59,7 +59,6 @@ export class Stage {
     const context = clearCanvas(this.canvas);
     const { picture, shapes } = this.scene;
     const { scale, origin } = this;
-    context.imageSmoothingQuality = "high";
     if (picture) context.drawImage(picture, ...origin, this.size.width * scale, this.size.height * scale);
     if (this.bare) return;
     const drawn = shapes.map((shape) =>

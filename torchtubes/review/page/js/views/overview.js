@@ -1,9 +1,11 @@
 // The collection at a glance: what an export would hold, and the videos that need a look.
 
-import { stillUrl, get } from "../api.js";
+import { get, stillUrl } from "../api.js";
 import { count, fill, h, number, searchBox } from "../dom.js";
+import { edit } from "../judging.js";
 import { link, rememberOptions } from "../route.js";
 import { Scroller } from "../scroller.js";
+import { commit } from "../session.js";
 import { thumbnail } from "../thumbnails.js";
 
 const STATES = {
@@ -71,7 +73,16 @@ export class Overview {
         label,
         h("span.muted", {}, number(states[state] ?? 0)),
       );
-    fill(this.filters, Object.entries(STATES).map(filter));
+    const setAside = h("button", { onclick: () => this.setMisfitsAside() }, "Set these edits aside");
+    fill(this.filters, Object.entries(STATES).map(filter), this.options.show === "changed" && setAside);
+  }
+
+  async setMisfitsAside() {
+    const misfits = await get("misfits", { search: this.options.search });
+    await commit(
+      "Set old edits aside",
+      misfits.map((misfit) => edit("reassign", misfit, { to: null })),
+    );
   }
 }
 

@@ -1,0 +1,59 @@
+// The commands that move about a video and select in it. None of them makes an edit.
+
+import { command } from "../keys.js";
+
+const ZOOM_FACTORS = { "+": 1.5, "-": 1 / 1.5, 0: 0 };
+
+export function viewingCommands(player) {
+  const step = (frames) => (key) => player.seek(player.playback.wanted + (key.endsWith("Left") ? -frames : frames));
+
+  function stepTube(key) {
+    const { tubes } = player.detail;
+    const place = tubes.indexOf(player.selectedTubes().at(-1));
+    const next = place < 0 ? 0 : (place + (key === "ArrowUp" ? -1 : 1)) % tubes.length;
+    if (tubes.length) player.goToTube(tubes.at(next));
+  }
+
+  function goToEnd(key) {
+    const runs = player.selectedTubes().at(-1)?.runs ?? [[0, player.footage.frames.length]];
+    player.seek(key === "End" ? runs.at(-1)[1] - 1 : runs[0][0]);
+  }
+
+  async function goToUnsure() {
+    const { blocked } = player.detail;
+    if (!blocked.length) return;
+    const [start] = blocked.find(([start]) => start > player.column) ?? blocked[0];
+    await player.seek(start);
+    player.select(player.shown.boxes.find(({ role }) => role === "unsure")?.key);
+  }
+
+  function selectAll() {
+    player.selected = new Set(player.shown.boxes.flatMap(({ key }) => key ?? []));
+    player.draw();
+  }
+
+  function toggleBoxes() {
+    player.stage.bare = !player.stage.bare;
+    player.stage.draw();
+  }
+
+  function escape() {
+    if (player.tool) player.setTool(null);
+    else if (player.selected.size) player.select();
+    else history.back();
+  }
+
+  const zoom = (key) => player.stage.zoomBy(ZOOM_FACTORS[key]);
+  return {
+    play: command(" ", "Play", () => player.togglePlay(), "Play or pause"),
+    nextUnsure: command("N", "Next unsure", goToUnsure, "Go to the next frames that are left out"),
+    step: command(["ArrowLeft", "ArrowRight"], "One frame back or on", step(1)),
+    leap: command(["Shift+ArrowLeft", "Shift+ArrowRight"], "Ten frames back or on", step(10)),
+    end: command(["Home", "End"], "The start or end of the tube, or the video", goToEnd),
+    tube: command(["ArrowUp", "ArrowDown"], "The previous or next tube", stepTube),
+    all: command("A", "Select every tube in this frame", selectAll),
+    zoom: command(["+", "-", "0"], "Zoom in, out, or to fit (or scroll)", zoom),
+    hide: command("H", "Hide or show the boxes", toggleBoxes),
+    escape: command("Escape", "Put the tool down, select nothing, or go back", escape),
+  };
+}
