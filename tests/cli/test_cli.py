@@ -59,7 +59,7 @@ def test_extract_gives_the_librarys_tubes_and_a_rerun_skips(command, tmp_path, d
 
 def test_one_frame_gives_no_tubes_and_says_why(command, tmp_path):
     write_clip(tmp_path / "still.mp4", [0])
-    status, _, errors = command("extract still.mp4 --out out --preset offline")
+    status, _, errors = command("extract still.mp4 --out out --preset offline --device cpu")
     assert (status, errors) == (0, "Using the CPU.\nstill: no tubes: there is one frame, and motion needs two frames\n")
     assert len(torchtubes.Tubes.load(tmp_path / "out" / "still.tubes.json")) == 0
 

@@ -92,6 +92,14 @@ def test_a_continuity_counter_that_never_advances_is_no_damage(tmp_path):
     assert torch.equal(read_all(tmp_path / "b.ts")[1], whole)
 
 
+def test_a_start_in_mid_refresh_is_no_damage(tmp_path):
+    whole, data, starts = recording(tmp_path / "a.ts", **REFRESH)
+    (tmp_path / "late.ts").write_bytes(data[starts[5] :])
+    video, frames, _, _ = read_all(tmp_path / "late.ts")
+    assert video.info.damaged == () and len(frames) >= 15
+    assert (frames.float() - whole[-len(frames) :]).abs().mean() < 1
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
 @pytest.mark.parametrize("packet", [0, 9, 10])
 def test_a_hole_in_the_middle(tmp_path, name, packet):
@@ -134,12 +142,13 @@ def test_discovery_stays_between_losses(lossy):
             torchtubes.discover(lossy, (2, 2, 34, 30), frame=frame, preset="offline")
 
 
-def test_unreadable_images_in_a_folder(tmp_path):
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "pgm"])
+def test_unreadable_images_in_a_folder(tmp_path, suffix):
     for number in range(8):
-        Image.fromarray(noisy(picture(number))).save(tmp_path / f"{number}.jpg")
+        Image.fromarray(noisy(picture(number))).convert("L").save(tmp_path / f"{number}.{suffix}")
     whole = read_all(tmp_path)[1]
     for number, size in ((0, 10), (4, 1500), (7, 0)):
-        os.truncate(tmp_path / f"{number}.jpg", size)
+        os.truncate(tmp_path / f"{number}.{suffix}", size)
     assert read_damaged(tmp_path, whole)[0].damaged == ((0, 1), (4, 5), (7, 8))
 
 

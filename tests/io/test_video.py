@@ -83,9 +83,11 @@ def test_a_late_frame_is_reached_by_seeking(tmp_path, monkeypatch):
     assert len(sent) <= 24
 
 
-def test_variable_rate_keeps_true_times(tmp_path):
-    _, _, indices, times = read_all(write_clip(tmp_path / "a.mp4", range(5), times=[0, 1, 2, 9, 30]))
-    assert (indices, times) == ([0, 1, 2, 3, 4], pytest.approx([0, 0.1, 0.2, 0.9, 3.0]))
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
+def test_variable_rate_keeps_true_times(tmp_path, name):
+    tenths = [0, 1, 2, 9, 30, 31, 32, 33]
+    _, _, indices, times = read_all(write_clip(tmp_path / name, range(8), times=tenths))
+    assert (indices, times) == (list(range(8)), pytest.approx([tenth / 10 for tenth in tenths]))
 
 
 def test_joined_recordings_keep_a_rising_clock(tmp_path):

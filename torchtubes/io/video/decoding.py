@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 import av
@@ -65,15 +66,18 @@ class _Decoder:
         codec = stream.codec_context.codec
         self.error_delay = _THREADS - 1 if codec.capabilities & Capabilities.frame_threads else 0
         self.one_picture = codec.canonical_name in ONE_PICTURE_CODECS
+        self.reorder_depth = stream.codec_context.reorder_depth
         if codec.name == "h264":
             # A frame that comes out while another thread is still decoding it lacks its flag of damage.
-            stream.codec_context.reorder_depth = min(stream.codec_context.reorder_depth + _THREADS, _DEEPEST_REORDER)
+            stream.codec_context.reorder_depth = min(self.reorder_depth + _THREADS, _DEEPEST_REORDER)
         self.by_dts = stream.container.format.name == "avi"  # it stores no presentation times, and FFmpeg guesses badly
         self.decoding_times: deque[int | None] = deque()  # for the pictures in display order
         self.awaited: dict[int, Picture] = {}  # by order
         self.unjudged: deque[Picture] = deque()  # in decoding order
         self.shown: list[Picture] = []  # in display order
         self.references = _References()
+        self.first_error = inf  # the order of its packet
+        self.first_shown: Picture | None = None
 
     def send(self, part: Part) -> None:
         if part.after_gap:
@@ -90,6 +94,7 @@ class _Decoder:
             self.unjudged.append(picture)
             if not picture.hidden:
                 self.awaited[picture.order] = picture
+            if not picture.hidden and picture.order >= self.reorder_depth:  # the times run that far ahead
                 self.decoding_times.append(packet.dts)
             packet.pts = picture.order  # the frame brings it back, and so tells which packet it came from
             self.sent += 1
@@ -124,7 +129,7 @@ class _Decoder:
             if isinstance(error, MemoryError) and self.stream.codec_context.name != "libdav1d":  # its word for bad data
                 raise
             if culprit := next((at for at in self.unjudged if at.order >= self.sent - 1 - self.error_delay), None):
-                culprit.broken = True
+                culprit.broken, self.first_error = True, min(self.first_error, culprit.order)
             return
         for frame in frames:
             picture = self.awaited.pop(-1 if frame.pts is None else frame.pts, None)
@@ -134,12 +139,14 @@ class _Decoder:
             picture.frame, picture.rank = frame, self.received
             picture.broken |= frame.is_corrupt
             self.received += 1
+            self.first_shown = self.first_shown or picture
             self.one_picture &= not frame.interlaced_frame
             self.shown.append(picture)
 
     def _give_up(self, picture: Picture) -> None:
-        if not (self.one_picture or picture.broken):
-            picture.hidden = True  # a second field, or a picture that only others build on
+        opening = picture.order < self.first_error and (self.first_shown is None or picture.precedes(self.first_shown))
+        if not picture.broken and (opening or not self.one_picture):
+            picture.hidden = True  # a second field, or a picture that only others build on, as in a first refresh
             with suppress(ValueError):
                 self.decoding_times.remove(picture.dts)
             return

@@ -26,7 +26,9 @@ def open_image(file: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(file) as image:
             yield image
-    except (OSError, SyntaxError, av.FFmpegError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, av.FFmpegError, Image.DecompressionBombError) as error:
         about_access = isinstance(error, OSError) and error.errno is not None and not isinstance(error, av.FFmpegError)
         raise (InputError if about_access else DamagedFrameError)(f"{file} is not a readable image: {error}") from error
 
