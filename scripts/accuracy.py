@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 from stage_cache import with_cache
 from torch import Tensor
+from torchtubes.extraction.default.recipe import Recipe
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes import TubeExtractor, Tubes
 from torchtubes.evaluation.metrics import Scores, score_tubes
 from torchtubes.extraction.default.method import default_tubes
-from torchtubes.extraction.default.recipe import Recipe
 from torchtubes.extraction.paper.method import flow_tubes_only
 from torchtubes.io.truth import read_truth
 from torchtubes.io.video import open_video

@@ -5,8 +5,8 @@ import torch
 from torchtubes.demo.scene import make_scene
 
 
-def clip(length=10, seed=0, width=128):
-    return make_scene(length=3 * length, width=width, height=72, seed=seed, pan=(0.5, 0)).frames[:length]
+def clip(length=10, seed=0, width=128, pan=1.2):
+    return make_scene(length=3 * length, width=width, height=72, seed=seed, pan=(pan, 0)).frames[:length]
 
 
 def assert_same_tubes(first, second, pixels=0.0):

@@ -167,7 +167,7 @@ def test_the_command_writes_rows_counts_and_a_trace(device, clip, tmp_path, monk
     assert from_file["accuracy"]["agreement"] > 0.7
     stages = {name: spread["median"] for name, spread in from_file["milliseconds"].items()}
     total, rest = stages.pop("total"), stages.pop("not networks")
-    assert {"decode", "flow", "proposals", "features"} < stages.keys()
+    assert {"decode", "flow", "proposals", "linking"} < stages.keys()
     assert (sum(stages.values()), rest + stages["decode"]) == pytest.approx((total, total))
     assert from_file["frames_per_second"]["median"] == pytest.approx(1000 / total)
     assert f"{report['work']['per_frame']['total']['operations']:.1f}" in capsys.readouterr().out
@@ -180,7 +180,7 @@ def test_without_weights_the_networks_are_timed_and_labelled(clip, no_weights, t
     assert report["untrained_networks"]
     assert "UNTRAINED NETWORKS" in text
     assert report["rows"][0]["accuracy"] is None
-    assert "svm" in report["rows"][0]["milliseconds"]  # which runs only when there are tubes
+    assert report["rows"][0]["milliseconds"]["flow"]["median"] > 0
 
 
 def test_a_row_that_fails_costs_no_other(clip, monkeypatch, capsys):

@@ -14,10 +14,10 @@ from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.demo.scene import make_scene
 from torchtubes.errors import InputError
 from torchtubes.streaming.feed import working_size
-from torchtubes.streaming.stream import Step, windows
+from torchtubes.streaming.window import Windowing, WindowTubes
 
 
-@pytest.fixture(scope="module", params=["default", "paper", "offline"])
+@pytest.fixture(scope="module", params=["default", "paper"])
 def extractor(request, untrained_weights):
     return TubeExtractor(request.param, weights=untrained_weights)
 
@@ -42,8 +42,8 @@ def test_the_same_seed_gives_the_same_tubes_whatever_the_callers_state(extractor
 def test_every_tensor_is_made_on_the_frames_device(extractor):
     frames = clip(14)
     frames[:, :, :6] = frames[:, :, -6:] = 0
-    windowed = copy.copy(extractor)
-    windowed.window_frames, windowed.overlap_frames = 10, min(4, extractor.overlap_frames)
+    windowed = copy.deepcopy(extractor)
+    windowed.method.windowing = Windowing(10, min(4, extractor.method.windowing.overlap), 0.0)
     with strict_devices():
         tubes = windowed(frames)
     assert tubes.keep.any()
@@ -93,8 +93,8 @@ def test_stages_can_be_passed_in():
             calls.append(len(frames))
             return super().forward(frames, boxes)
 
-    tubes = TubeExtractor("offline", features=Spy())(clip())
-    assert sum(calls) == 10
+    tubes = TubeExtractor("paper", flow="inverse-search", features=Spy())(clip(6))
+    assert sum(calls) == 6
     assert tubes.settings["features"] == "Spy"
 
 
@@ -145,9 +145,51 @@ def test_working_sizes_suit_raft_and_are_bounded(size):
     assert height * width <= 1.1 * 448 * 256
 
 
-def test_windows_overlap_within_shots_and_never_across():
-    flows = torch.zeros(1), torch.zeros(1)
-    steps = [Step(index >= 34, torch.tensor(index), None if index in (0, 25, 26, 34) else flows) for index in range(37)]
-    found = [(video, start, shared, window.frames.tolist()) for video, start, shared, window in windows(steps, 12, 4)]
-    spans = [(0, 0, 0, 0, 12), (0, 8, 4, 8, 20), (0, 16, 4, 16, 25), (0, 26, 0, 26, 34), (1, 0, 0, 34, 37)]
-    assert found == [(video, start, shared, list(range(a, b))) for video, start, shared, a, b in spans]
+def test_a_changed_stage_or_setting_is_used_and_recorded():
+    def doubt_all(terms, witness):
+        return -terms["bias"]
+
+    method = torchtubes.DefaultMethod(torchtubes.DefaultSettings(max_splits=1), scoring=doubt_all)
+    tubes = TubeExtractor("offline", method=method)(clip(pan=0))
+    assert tubes.scores.unique().tolist() == pytest.approx([0.269], abs=0.001)
+    assert tubes.settings["method"]["settings"]["max_splits"] == 1
+    assert tubes.settings["method"]["stages"]["scoring"] == "doubt_all"
+
+
+def test_a_method_of_ones_own_gets_windows_and_a_memory_for_each_shot():
+    class Counting(torchtubes.Method):
+        windowing = Windowing(frames=4, overlap=0, max_skip_seconds=0)
+
+        def forward(self, window, stages, memory):
+            memory["windows"] = memory.get("windows", 0) + 1
+            length = len(window.frames)
+            boxes = torch.tensor([0.0, 0, 8, 8]).expand(1, length, 4)
+            ones = torch.ones(1, length)
+            return WindowTubes(boxes, ones.bool(), ones, torch.tensor([memory["windows"] / 10]))
+
+    results = TubeExtractor("offline", method=Counting())([clip(12, pan=0), clip(4, pan=0)])
+    assert [tubes.scores.tolist() for tubes in results] == [pytest.approx([0.3, 0.2, 0.1]), pytest.approx([0.1])]
+    assert results[0].settings["method"] == {"name": "Counting"}
+
+
+def test_an_explanation_holds_the_steps_behind_the_tubes():
+    seen = []
+    tubes = TubeExtractor("offline")(clip(), explain=seen.append)
+    assert [step.evidence.witness for step in seen] == ["flow", "outline"]
+    flow = seen[0]
+    assert flow.indices == list(range(10))
+    assert flow.evidence.cameras[:, 0, 2].tolist() == pytest.approx([-2.4] * 9, abs=0.2)
+    assert flow.tubes.scores.max() == pytest.approx(float(tubes.scores[0]))
+    assert flow.terms["quality"].shape == flow.tubes.scores.shape
+
+
+def test_a_fixed_camera_needs_no_flow_and_makes_its_tensors_on_the_frames_device():
+    class NoFlow(torch.nn.Module):
+        def forward(self, frames):
+            raise AssertionError("flow was computed")
+
+    frames = make_scene(length=20, width=128, height=72, pan=(0, 0)).frames
+    method = torchtubes.DefaultMethod(torchtubes.DefaultSettings(window_frames=14, overlap_frames=7))
+    extractor = TubeExtractor(method=method, flow=NoFlow())
+    with strict_devices():
+        assert int(extractor(frames).keep.sum()) == 2

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from torchtubes import TubeExtractor
+from torchtubes import DefaultMethod, DefaultSettings, TubeExtractor
 from torchtubes.demo.scene import TWO_OBJECTS, SceneObject, make_scene
 from torchtubes.evaluation.metrics import score_tubes
 
@@ -127,9 +127,9 @@ def test_no_tube_crosses_a_cut(extract):
     assert spans == [(0, 11), (12, 23)]
 
 
-def test_identities_carry_across_windows_even_while_an_object_rests():
-    extractor = TubeExtractor("offline")
-    extractor.window_frames, extractor.overlap_frames = 20, 8
+@pytest.mark.parametrize("pan", [0, 0.6])
+def test_identities_carry_across_windows_even_while_an_object_rests(pan):
+    extractor = TubeExtractor("offline", method=DefaultMethod(DefaultSettings(window_frames=20, overlap_frames=8)))
     objects = [walker(0.2, 0.5, 0.5, 0.5, 0.5, 0.8, y=0.25), walker(0.9, 0.1, y=0.75)]
-    frames, truth = scene(objects, length=72, pan=(0, 0))
+    frames, truth = scene(objects, length=72, pan=(pan, 0))
     assert_one_tube_each(extractor(frames), truth)

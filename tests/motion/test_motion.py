@@ -8,7 +8,7 @@ from torchvision.models.optical_flow import raft_large, raft_small
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.io.video import open_video
 from torchtubes.motion.camera import camera_flow, camera_poses, fit_homographies
-from torchtubes.motion.cuts import is_cut
+from torchtubes.motion.change import find_cuts, largest_shift
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.raft import RaftFlow
 from torchtubes.motion.tracks import STEPS, track_votes
@@ -143,4 +143,12 @@ def test_a_cut_is_found_but_a_flash_or_a_fast_pan_is_none(bars, device):
     frames[1] = (frames[1] * 1.5).clamp(max=255)
     frames[:, :, :bars] = frames[:, :, 128 - bars :] = 0
     frames = frames.to(device)
-    assert is_cut(frames, *InverseSearchFlow()(frames)).tolist() == [False, False, True, False]
+    assert find_cuts(frames).tolist() == [False, False, True, False]
+
+
+def test_the_largest_shift_tells_noise_from_slow_and_fast_motion():
+    noisy, slow, fast = (
+        float(largest_shift(still_scene(pan=(speed, 0), noise=noise))) for speed, noise in ((0, 2), (0.6, 0), (5, 0))
+    )
+    assert noisy < 0.25 < slow < 1
+    assert fast > 4

@@ -16,8 +16,9 @@ from torchvision.ops import box_iou
 
 from torchtubes.ops import images
 from torchtubes.ops.boxes import box_sums, iom, iou
-from torchtubes.ops.components import component_boxes, graph_components, mask_components
-from torchtubes.ops.linking import best_paths, interpolate
+from torchtubes.ops.components import component_boxes, graph_components, mask_components, vertical_runs
+from torchtubes.ops.images import closing, max_blur
+from torchtubes.ops.linking import interpolate
 from torchtubes.ops.svm import train_detectors, train_svms
 from torchtubes.ops.votes import adaptive_threshold, contains, count_votes, density
 from torchtubes.runtime.hot import Compiler, compiling, map_chunks
@@ -105,38 +106,21 @@ def test_graph_components_match_scipy(seed):
 def test_mask_components_match_scipy(fill, device):
     masks = torch.rand(3, 14, 17) < fill
     labels = mask_components(masks.to(device)).cpu()
-    boxes, pixels = (part.cpu() for part in component_boxes(masks.to(device), 5))
+    cores = torch.rand(3, 14, 17) < 0.7
+    boxes = component_boxes(masks.to(device), cores.to(device), 2).cpu()
     total = 0
-    for mask, label, found, sizes in zip(masks, labels, boxes, pixels, strict=True):
+    for mask, label, found, core in zip(masks, labels, boxes, cores.numpy(), strict=True):
         expected, count = ndimage.label(mask.numpy(), np.ones((3, 3)))
         total += count
         assert torch.equal(label >= 0, mask)
         assert len(set(zip(expected[mask].tolist(), label[mask].tolist(), strict=True))) == count
         rows = [
-            [x.start, y.start, x.stop, y.stop, (expected == number).sum()]
-            for number, (y, x) in enumerate(ndimage.find_objects(expected), 1)
+            [place[1].start, place[0].start, place[1].stop, place[0].stop]
+            for number, place in enumerate(ndimage.find_objects(expected * core), 1)
+            if (expected * core == number).sum() >= 2
         ]
-        rows = (sorted(rows, key=lambda row: -row[4]) + [[0] * 5] * 5)[:5]
-        assert torch.cat([found, sizes[:, None]], 1).tolist() == rows
+        assert found.tolist() == rows + [[0] * 4] * (len(found) - len(rows))
     assert len(labels[labels >= 0].unique()) == total
-
-
-def test_best_paths_match_an_exhaustive_search(device):
-    length, width, reach = 6, 3, 2
-    gains, links = torch.randn(8, length, width), torch.randn(length, width, reach, width) - 0.5
-
-    def total(gain, path):
-        nodes = [(frame, node) for frame, node in enumerate(path) if node >= 0]
-        steps = list(itertools.pairwise(nodes))
-        if not nodes or any(b[0] - a[0] > reach for a, b in steps):
-            return -np.inf
-        return sum(gain[node] for node in nodes) + sum(links.numpy()[*b, reach - b[0] + a[0], a[1]] for a, b in steps)
-
-    paths, totals = best_paths(gains.to(device), links.to(device))
-    for gain, path, found in zip(gains.numpy(), paths.tolist(), totals.tolist(), strict=True):
-        best = max(itertools.product(range(-1, width), repeat=length), key=lambda path: total(gain, path))
-        assert path == list(best)
-        assert found == pytest.approx(total(gain, best), abs=1e-5)
 
 
 def test_interpolation_matches_numpy(device):
@@ -225,3 +209,19 @@ def test_chunks_have_one_size_while_compiling():
     assert sizes == [4, 4, 4]
     assert doubled.tolist() == list(range(0, 20, 2))
     assert negated.tolist() == list(range(0, -10, -1))
+
+
+def test_vertical_runs_match_a_count_down_each_column(device):
+    mask = torch.rand(12, 15) < 0.4
+    runs, longest = (part[0].cpu().numpy() for part in vertical_runs(mask[None].to(device)))
+    columns, _ = ndimage.label(mask.numpy(), [[0, 1, 0]] * 3)
+    assert (runs == np.bincount(columns.ravel())[columns] * mask.numpy()).all()
+    blobs, count = ndimage.label(mask.numpy(), np.ones((3, 3)))
+    assert (longest == np.array(ndimage.maximum(runs, blobs, range(count + 1)))[blobs]).all()
+
+
+@pytest.mark.parametrize(("radius", "across"), [(0, 0), (1, 1), (2, 0), (3, 6)])
+def test_max_blur_and_closing_match_scipy(radius, across):
+    image, size = torch.rand(9, 20), (2 * radius + 1, 2 * across + 1)
+    assert (max_blur(image[None, None], radius, across).numpy() == ndimage.maximum_filter(image, size)).all()
+    assert (closing(image[None, None], radius, across).numpy() == ndimage.grey_closing(image, size)).all()

@@ -5,6 +5,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from torchtubes import TubeExtractor
+from torchtubes.demo.scene import make_scene
 from torchtubes.ops.votes import density
 from torchtubes.proposals import SelectiveSearch
 from torchtubes.runtime.hot import Compiler, compiling, hot
@@ -21,8 +22,8 @@ def unsafe_for_cuda_graphs(graph):
             yield node
 
 
-@pytest.mark.parametrize("preset", ["default", "offline", "paper"])
-def test_hot_functions_compile_whole_match_eager_and_serve_a_second_video(preset, untrained_weights):
+@pytest.mark.parametrize(("preset", "camera"), [("offline", "travels"), ("default", "fixed"), ("paper", "travels")])
+def test_hot_functions_compile_whole_match_eager_and_serve_a_second_video(preset, camera, untrained_weights):
     graphs = []
 
     def record(graph, inputs):
@@ -30,16 +31,18 @@ def test_hot_functions_compile_whole_match_eager_and_serve_a_second_video(preset
         return make_boxed_func(graph)
 
     backend = aot_autograd(fw_compiler=record)
-    # Every round of the search is a graph to trace, so only one preset has its full search.
-    search = None if preset == "offline" else SelectiveSearch(size=64, spaces=["lab"], scales=[32], max_boxes=50)
+    # Every round of the search is a graph to trace, so a short one stands in.
+    search = SelectiveSearch(size=64, spaces=["lab"], scales=[32], max_boxes=50)
     extractor = TubeExtractor(preset, weights=untrained_weights, proposals=search)
-    first, second = clip(10), clip(15, seed=2)
+    first, second = clip(10), clip(13, seed=2)
+    if camera == "fixed":
+        first, second = (make_scene(length=length, width=128, height=72, pan=(0, 0)).frames for length in (18, 21))
     expected = extractor([first, second])
     extractor.compile(backend=backend)
     assert_same_tubes(extractor(first), expected[0], pixels=0.5)
     count = len(graphs)
     assert_same_tubes(extractor(second), expected[1], pixels=0.5)
-    assert len(graphs) == count > 15
+    assert len(graphs) == count > 5
     assert [node.stack_trace for graph in graphs for node in unsafe_for_cuda_graphs(graph)] == []
     torch._dynamo.reset()
 

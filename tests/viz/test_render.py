@@ -6,12 +6,13 @@ from made_results import FRAMES, make_tubes, tube, walker, write_result
 from numbered_clips import pictures
 from PIL import Image, ImageColor
 
-from torchtubes import Tubes
+from torchtubes import TubeExtractor, Tubes
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.io.video import open_video
 from torchtubes.viz.draw import tube_colour
+from torchtubes.viz.explain import render_explanation
 from torchtubes.viz.render import render_folder, render_overlay
 
 
@@ -74,3 +75,17 @@ def test_scene_is_seeded_and_pans_as_told():
     first, again, other = (make_scene([], length=2, pan=(3, 0), seed=seed).frames for seed in (1, 1, 2))
     assert torch.equal(first, again) and not torch.equal(first, other)
     torch.testing.assert_close(first[1, ..., :-3], first[0, ..., 3:], atol=1, rtol=0)
+
+
+def test_an_explanation_is_drawn_for_each_frame_and_refused_for_another_method(tmp_path):
+    frames = make_scene(length=12, width=128, height=72, pan=(0, 0)).frames
+    tubes = TubeExtractor("offline")(frames)
+    render_explanation(tubes, frames, tmp_path / "why.mp4")
+    (chunk,) = open_video(tmp_path / "why.mp4").chunks(99)
+    assert len(chunk.frames) == 12
+    # The right half shows the foreground in white, at four times the clip's size.
+    x, y = (tubes.boxes[0, 6].view(2, 2).mean(0) * 4).long().tolist()
+    assert chunk.frames[6, :, y, 512 + x].min() > 150 > chunk.frames[6, :, 30, 1000].max()
+    tubes.settings["method"] = {"name": "PaperMethod"}
+    with pytest.raises(InputError, match="default method"):
+        render_explanation(tubes, frames, tmp_path / "why.mp4")

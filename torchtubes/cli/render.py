@@ -14,8 +14,13 @@ def render(
         Path | None, typer.Option(metavar="DIR", help="Where the pictures go. By default with the results.")
     ] = None,
     all_tubes: Annotated[bool, typer.Option("--all", help="Also draw the tubes that are not kept, in grey.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also repeat the extraction, and draw the steps behind each tube.")
+    ] = False,
     video_root: options.VideoRoot = None,
 ) -> None:
     """Draw each result's boxes, as an MP4 and a contact sheet."""
-    for path in render_folder(results, out or folder_of(results), all_tubes=all_tubes, video_root=video_root):
+    for path in render_folder(
+        results, out or folder_of(results), all_tubes=all_tubes, explain=explain, video_root=video_root
+    ):
         typer.echo(path)

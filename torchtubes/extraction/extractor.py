@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.appearance.networks import AlexNetFeatures, TimmFeatures
 from torchtubes.errors import InputError
-from torchtubes.extraction.default.method import default_tubes
-from torchtubes.extraction.paper.method import paper_tubes
+from torchtubes.extraction.default.explanation import Explanation
+from torchtubes.extraction.default.method import DefaultMethod
+from torchtubes.extraction.paper.method import PaperMethod
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.io.weights import load_network, load_timm
 from torchtubes.motion.inverse_search import InverseSearchFlow
@@ -23,10 +24,10 @@ from torchtubes.proposals import SelectiveSearch
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.runtime.precision import Network
 from torchtubes.settings import Settings, resolve_device
-from torchtubes.streaming.feed import Reading, feed
+from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stitch import Stitcher
-from torchtubes.streaming.stream import flow_steps, windows
-from torchtubes.streaming.window import Method, Stages, WindowTubes
+from torchtubes.streaming.stream import compare_frames, skip_still_frames, windows
+from torchtubes.streaming.window import Method, Stages
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
@@ -40,6 +41,7 @@ class TubeExtractor(nn.Module):
 
     Args:
         preset: "default", "paper" or "offline".
+        method: a ``DefaultMethod`` with other settings or stages, or a ``Method`` of your own.
         flow: "raft-small", "raft-large", "inverse-search", or a module like ``InverseSearchFlow``.
         features: "alexnet", "hog", "timm:NAME", or a module like ``HogColourFeatures``.
         proposals: a module like ``SelectiveSearch``.
@@ -56,6 +58,7 @@ class TubeExtractor(nn.Module):
         self,
         preset: str = "default",
         *,
+        method: Method | None = None,
         flow: str | nn.Module | None = None,
         features: str | nn.Module | None = None,
         proposals: nn.Module | None = None,
@@ -70,6 +73,9 @@ class TubeExtractor(nn.Module):
             raise InputError(f"The memory budget must be a positive number of GB, got {memory_budget_gb}.")
         flow_name, features_name = (None if isinstance(stage, nn.Module) else stage for stage in (flow, features))
         self.settings = Settings.choose(preset, flow_name, features_name, crops, seed)
+        self.method = method or (PaperMethod() if preset == "paper" else DefaultMethod())
+        if not self.method.uses_features:
+            self.settings = replace(self.settings, features="hog", crops="shared")
         self.memory_budget_gb = memory_budget_gb
         self.weight_hashes: dict[str, str] = {}
         self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
@@ -78,8 +84,6 @@ class TubeExtractor(nn.Module):
         self.proposals = search(max_boxes=_PROPOSALS) if proposals is None else proposals
         given = {"flow": flow, "features": features, "proposals": proposals}
         self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
-        self.method: Method = paper_tubes if preset == "paper" else default_tubes
-        self.window_frames, self.overlap_frames = (128, 0) if preset == "paper" else (64, 12)
         self.chunk_frames: int | None = None  # overrides the memory budget
         self.compiler: Compiler | None = None
         self.register_buffer("_anchor", torch.empty(0, device="cpu"), persistent=False)
@@ -118,7 +122,11 @@ class TubeExtractor(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """Everything in the extractor that shapes tubes."""
-        return asdict(self.settings) | self._custom | {"weights": dict(self.weight_hashes)}
+        return (
+            asdict(self.settings)
+            | self._custom
+            | {"method": self.method.describe(), "weights": dict(self.weight_hashes)}
+        )
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -143,6 +151,7 @@ class TubeExtractor(nn.Module):
         end_seconds: float | None = None,
         stride: int = 1,
         progress: Callable[[int], None] | None = None,
+        explain: Callable[[Explanation], None] | None = None,
     ) -> Tubes | list[Tubes]:
         """Returns a video's tubes, best first, or a list of results for a list of videos.
 
@@ -153,6 +162,7 @@ class TubeExtractor(nn.Module):
             start_seconds, end_seconds: the time range to process.
             stride: process every n-th frame.
             progress: called with each number of newly processed frames.
+            explain: called with each step of the default method's reasoning, window by window.
         """
         resolve_device(self.device)
         many = isinstance(source, list | tuple)
@@ -161,7 +171,7 @@ class TubeExtractor(nn.Module):
         readings = [Reading(open_video(item, decoder=decoder, **span)) for item in sources]
         settings = self.describe() | span | {"version": __version__, "device": str(self.device), "decoder": decoder}
         with self._isolated():
-            found = self._extract(readings, progress or (lambda _: None))
+            found = self._extract(readings, progress or (lambda _: None), explain)
         for reading in readings:
             if len(reading.indices) < 2:
                 warnings.warn(f"{reading.video.name} gave one frame, and motion needs two frames.", stacklevel=1)
@@ -177,19 +187,21 @@ class TubeExtractor(nn.Module):
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False), compiling(self.compiler):
             yield
 
-    def _extract(self, readings: Sequence[Reading], progress: Callable[[int], None]) -> list[Tubes]:
-        def reported() -> Iterator[tuple[int, Tensor]]:
-            for video, frames in feed(readings, self.device):
-                yield video, frames
-                progress(len(frames))
+    def _extract(
+        self, readings: Sequence[Reading], progress: Callable[[int], None], explain: Callable[[Any], None] | None
+    ) -> list[Tubes]:
+        def frames() -> Iterator[Frame]:
+            for part in feed(readings, self.device):
+                yield from part
+                progress(len(part))
 
         stitchers = [Stitcher() for _ in readings]
-        stages = Stages(self.proposals, self.features, torch.Generator(), self.chunk)
-        steps = flow_steps(reported(), self.flow, self.chunk)
-        found = WindowTubes.none(self._anchor, 0)
-        for video, start, shared, window in windows(steps, self.window_frames, self.overlap_frames):
+        stages = Stages(self.flow, self.proposals, self.features, torch.Generator(), self.chunk, explain)
+        windowing = self.method.windowing
+        steps = skip_still_frames(compare_frames(frames(), self.chunk), windowing.max_skip_seconds)
+        memory: dict[str, Any] = {}
+        for video, rows, window, starts_shot in windows(steps, windowing):
             stages.generator.manual_seed(self.settings.seed)
-            previous = found.span(-shared, None) if shared else WindowTubes.none(window.forward, 0)
-            found = self.method(window, stages, previous)
-            stitchers[video].add(start, shared, found)
+            memory = {} if starts_shot else memory
+            stitchers[video].add(rows, window.shared, self.method(window, stages, memory))
         return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

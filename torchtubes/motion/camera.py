@@ -6,6 +6,7 @@ from kornia.feature import gftt_response
 from kornia.geometry import find_homography_dlt
 from torch import Tensor
 
+from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import take
 from torchtubes.ops.images import box_blur, gradients, pixel_grid
 from torchtubes.runtime.hot import hot
@@ -68,6 +69,23 @@ def flow_matches(flow: Tensor, quality: Tensor, stride: int, cell: int) -> tuple
     where = where.flatten(1)
     sources = (pixel_grid(flow) * stride + (stride - 1) / 2).flatten(1).T[where]
     return sources, sources + take(flow.flatten(2).mT, where), best.flatten(1)
+
+
+def fit_cameras(
+    flow: Tensor, quality: Tensor, cell: int, generator: torch.Generator, threshold: float | None = None, zoom: int = 1
+) -> Tensor:
+    """The camera's homography (Tensor[B, 3, 3], in frame pixels) for each ``flow``; the identity where none fits.
+
+    Args:
+        quality (Tensor[B, 1, h, w]): picks one match in each ``cell``×``cell`` block, and is its say in the fit.
+        threshold: if given, all matches of more quality have an equal say instead, and the others none.
+        zoom: a match must fit to within a pixel divided by this.
+    """
+    sources, targets, say = flow_matches(flow, quality, FLOW_STRIDE, cell)
+    say = say if threshold is None else (say > threshold).float()
+    cameras, _ = fit_homographies(zoom * sources, zoom * targets, say, generator)
+    scale = F.pad(cameras.new_full((2,), 1 / zoom), (0, 1), value=1.0)
+    return cameras * scale[:, None] / scale
 
 
 def fit_homographies(

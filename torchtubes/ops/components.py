@@ -29,40 +29,66 @@ def mask_components(masks: Tensor) -> Tensor:
         than the number of horizontal runs.
     """
     first, _, labels = _label_runs(masks)
-    starts = torch.zeros(masks.numel(), dtype=torch.int64, device=masks.device).index_fill(0, first, 1)
-    return torch.where(masks, F.pad(labels, (1, 0))[starts.cumsum(0)].view(masks.shape), -1)
+    return torch.where(masks, F.pad(labels, (1, 0))[_run_numbers(masks, first)], -1)
 
 
-def component_boxes(masks: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """The ``limit`` largest 8-connected components of each of ``masks`` (Tensor[B, H, W], bool), largest first.
+def component_boxes(masks: Tensor, cores: Tensor, min_pixels: int) -> Tensor:
+    """For each 8-connected component of ``masks`` (Tensor[B, H, W], bool), the box round its pixels in ``cores``.
 
     Returns:
-        Their boxes (Tensor[B, limit, 4]) and numbers of pixels (Tensor[B, limit]), padded with zeros.
+        Tensor[B, N, 4]: the components with ``min_pixels`` or more of those, padded with zeros to at least one.
     """
     count, height, width = masks.shape
-    first, last, labels = _label_runs(masks)
-    row = first // width % height
-    edges = torch.stack([-(first % width), -row, last % width + 1, row + 1], 1)
-    edges = edges.scatter_reduce(0, labels[:, None].expand(-1, 4), edges, "amax")
-    pixels = torch.zeros_like(first).scatter_add(
-        0, labels, last - first + 1
-    )  # zero on all runs but a component's first
+    starts, _, labels = _label_runs(masks)
+    row, begin, end = _runs(masks & cores)
+    owners = labels[torch.searchsorted(starts, row * width + begin, right=True) - 1]
+    edges = torch.stack([-begin, -(row % height), end, row % height + 1], 1)
+    edges = edges.new_zeros(len(starts), 4).scatter_reduce(
+        0, owners[:, None].expand(-1, 4), edges, "amax", include_self=False
+    )
+    pixels = torch.zeros_like(starts).scatter_add(0, owners, end - begin)
+    roots = (pixels >= max(1, min_pixels)).nonzero()[:, 0]
+    return pad_groups(edges[roots].abs().float(), starts[roots] // (height * width), count)
 
-    mask = first // (height * width)
-    order = (mask * (height * width + 1) - pixels).argsort(stable=True)
-    rank = torch.arange(len(mask), device=masks.device) - torch.searchsorted(mask, mask)
-    rows = torch.cat([edges.abs(), pixels[:, None]], 1)[order] * ((pixels[order] > 0) & (rank < limit))[:, None]
-    slots = (mask * limit + rank.clamp(max=limit - 1))[:, None].expand(-1, 5)
-    table = rows.new_zeros(count * limit, 5).scatter_add(0, slots, rows).view(count, limit, 5).float()
-    return table[..., :4], table[..., 4]
+
+def pad_groups(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Lays ``values`` (Tensor[D, ...]) out by their ascending ``groups``, as zero-padded Tensor[count, N, ...]."""
+    ranks = torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+    table = values.new_zeros(count, int(F.pad(ranks, (0, 1)).max()) + 1, *values.shape[1:])
+    table[groups, ranks] = values
+    return table
+
+
+def vertical_runs(masks: Tensor) -> tuple[Tensor, Tensor]:
+    """For each pixel of ``masks`` (Tensor[..., H, W]), the length of its run up and down, and its component's longest.
+
+    Both are zero outside the masks.
+    """
+    columns = masks.mT.contiguous()
+    first, last, labels = _label_runs(columns)
+    lengths = last - first + 1
+    both = torch.stack([lengths, lengths.scatter_reduce(0, labels, lengths, "amax")[labels]])
+    runs, longest = (F.pad(both, (1, 0))[:, _run_numbers(columns, first)] * columns).mT
+    return runs, longest
+
+
+def _run_numbers(masks: Tensor, first: Tensor) -> Tensor:
+    """How many runs have begun up to each pixel."""
+    starts = torch.zeros(masks.numel(), dtype=torch.int64, device=masks.device).index_fill(0, first, 1)
+    return starts.cumsum(0).view(masks.shape)
+
+
+def _runs(masks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each horizontal run's row, counted over the whole batch, its first column, and the column after its last."""
+    padded, span = F.pad(masks, (1, 1)), masks.shape[-1] + 1
+    changes = (padded[..., 1:] != padded[..., :-1]).flatten().nonzero().view(-1, 2)
+    return changes[:, 0] // span, changes[:, 0] % span, changes[:, 1] % span
 
 
 def _label_runs(masks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The flat index of each horizontal run's first and last pixel, and the first run of its component."""
     height, width = masks.shape[-2:]
-    padded = F.pad(masks, (1, 1))
-    changes = (padded[..., 1:] != padded[..., :-1]).flatten().nonzero().view(-1, 2)
-    row, begin, end = changes[:, 0] // (width + 1), changes[:, 0] % (width + 1), changes[:, 1] % (width + 1)
+    row, begin, end = _runs(masks)
     first, last = row * width + begin, row * width + end - 1
     # Of two runs that touch, one is the leftmost neighbour of the other on that side.
     runs, neighbours = torch.arange(len(first), device=masks.device), []

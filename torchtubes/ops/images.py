@@ -1,7 +1,5 @@
 """Sampling and filtering of image batches. Pixel (x, y) has its centre at integer coordinates."""
 
-import functools
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -44,12 +42,13 @@ def box_blur(images: Tensor, radius: int) -> Tensor:
     return total.div_(side * side)
 
 
+def middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """The median of three."""
+    return torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
+
+
 def median_blur(images: Tensor) -> Tensor:
     """The median of three along rows, then along columns: close to a 3×3 median at a tenth of its cost."""
-
-    def middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-        return torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
-
     padded = pad_edges(images, 1)
     rows = middle(padded[..., :-2], padded[..., 1:-1], padded[..., 2:])
     return middle(rows[..., :-2, :], rows[..., 1:-1, :], rows[..., 2:, :])
@@ -72,12 +71,24 @@ def opponent_colours(frames: Tensor) -> Tensor:
     return torch.stack([(red + green + blue) / 3, red - green, blue - (red + green) / 2], 1)
 
 
-def max_blur(images: Tensor, radius: int) -> Tensor:
-    """The maximum over a square of side 2·radius + 1."""
-    height, width = images.shape[-2:]
-    padded = pad_edges(images, radius)
-    rows = functools.reduce(torch.maximum, padded.unfold(2, height, 1).movedim(-1, 3).unbind(2))
-    return functools.reduce(torch.maximum, rows.unfold(3, width, 1).unbind(3))
+def max_blur(images: Tensor, radius: int, across: int | None = None) -> Tensor:
+    """The maximum within ``radius`` pixels up and down, and as many or ``across`` pixels sideways."""
+    across = radius if across is None else across
+    margin = max(radius, across)
+    padded = pad_edges(images, margin)
+    for dim, reach in ((2, radius), (3, across)):
+        padded = padded.narrow(dim, margin - reach, images.shape[dim] + 2 * reach)
+        covered = 1
+        while covered <= 2 * reach:  # each round doubles the span that a pixel has seen
+            step = min(covered, 2 * reach + 1 - covered)
+            size = padded.shape[dim] - step
+            padded, covered = torch.maximum(padded.narrow(dim, 0, size), padded.narrow(dim, step, size)), covered + step
+    return padded
+
+
+def closing(images: Tensor, radius: int, across: int | None = None) -> Tensor:
+    """Fills the dips that are narrower than ``max_blur``'s rectangle."""
+    return -max_blur(-max_blur(images, radius, across), radius, across)
 
 
 def geodesic_distance(start: Tensor, across: Tensor, down: Tensor) -> Tensor:

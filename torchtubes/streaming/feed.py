@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from torchtubes.runtime.stages import stage
 
 _WORKING_PIXELS = 448 * 256
 _MIN_SIDE = 128  # RAFT's limit
+_ASSUMED_RATE = 25  # frames a second, for tensors and folders, which have no clock
 _PIXELS_PER_READ = 2**23
 _READS_AHEAD = {"cpu": 2, "cuda": 12}
 _VIDEOS_AHEAD = {"cpu": 2, "cuda": 6}
@@ -38,8 +40,17 @@ class Reading:
     timestamps: list[float] = field(default_factory=list)
 
 
-def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[tuple[int, Tensor]]:
-    """Yields each video's number and frames in turn. The next few videos decode meanwhile, each on its own thread."""
+class Frame(NamedTuple):
+    video: int
+    row: int  # its place among the frames that were read from the video
+    number: int  # in the video
+    seconds: float
+    after_loss: bool  # frames just before it could not be read
+    pixels: Tensor  # uint8 [3, H, W]
+
+
+def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Frame]]:
+    """Yields each video's frames in turn, a few at a time. The next few videos decode meanwhile, on threads."""
     with ExitStack() as stack:
         readers: deque[_ReadAhead] = deque()
         for number, reading in enumerate(readings):
@@ -49,11 +60,18 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[tuple[in
             reader = readers.popleft()
             size = list(working_size(reading.video.info.height, reading.video.info.width))
             while (chunk := reader.next()) is not None:
+                first = len(reading.indices)
                 reading.indices += chunk.indices
                 reading.timestamps += chunk.timestamps or []
+                times = chunk.timestamps or [index / _ASSUMED_RATE for index in chunk.indices]
                 with stage("resize"):
                     frames = resize(chunk.frames.to(device, non_blocking=device.type == "cuda"), size).contiguous()
-                yield number, frames
+                yield [
+                    Frame(number, row, index, seconds, False, pixels)
+                    for row, (index, seconds, pixels) in enumerate(
+                        zip(chunk.indices, times, frames, strict=True), first
+                    )
+                ]
             reader.close()
 
 

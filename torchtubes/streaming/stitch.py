@@ -5,11 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchtubes.ops.boxes import clip, iou
+from torchtubes.ops.boxes import area, clip, iou
 from torchtubes.ops.matching import greedy_match
 from torchtubes.streaming.feed import Reading, working_size
 from torchtubes.streaming.window import KEEP_SCORE, WindowTubes
 from torchtubes.tubes import Tubes
+
+_SAME_OBJECT = 0.3  # mean IoU
 
 
 class _Part(NamedTuple):
@@ -17,61 +19,81 @@ class _Part(NamedTuple):
     tubes: WindowTubes
     identities: Tensor  # [K]
 
+    def rows(self) -> tuple[Tensor, ...]:
+        """For each box: its identity, place in the video, corners, score and tube's score."""
+        tube, frame = self.tubes.visible.nonzero().T
+        boxes, _, box_scores, scores = self.tubes
+        return self.identities[tube], self.start + frame, boxes[tube, frame], box_scores[tube, frame], scores[tube]
+
 
 class Stitcher:
-    """Gathers one video's windows on the CPU, so that a long video takes no more of the device than a short one."""
+    """Gathers one video's boxes on the CPU, so that a long video takes no more of the device than a short one."""
 
     def __init__(self) -> None:
-        self.parts: list[_Part] = []
+        self.last = _Part(0, WindowTubes.none(0, torch.device("cpu")), torch.arange(0, device="cpu"))
+        self.settled: list[tuple[Tensor, ...]] = []
         self.count = 0
 
-    def add(self, start: int, shared: int, tubes: WindowTubes) -> None:
-        """Adds a window whose first ``shared`` frames end the window before. Each gives half of those frames."""
-        tubes = WindowTubes(*(part.cpu() for part in tubes))
+    def add(self, rows: list[int], shared: int, tubes: WindowTubes) -> None:
+        """Adds a window whose first ``shared`` frames end the window before. Each gives half of those frames.
+
+        Args:
+            rows: the place of each of the window's frames in the video. Boxes between them are interpolated.
+        """
+        start, shared = rows[0], rows[shared - 1] + 1 - rows[0] if shared else 0
+        tubes = _fill_skipped(WindowTubes(*(part.cpu() for part in tubes)), torch.tensor(rows, device="cpu") - start)
         identities = torch.arange(self.count, self.count + len(tubes.scores), device="cpu")
         self.count += len(identities)
+        before = self.last
         if shared:
-            before = self.parts[-1]
             old, new = _match(before.tubes.span(-shared, None), tubes.span(0, shared))
             identities[new] = before.identities[old]
-            self.parts[-1] = before._replace(tubes=before.tubes.span(0, shared // 2 - shared))
-        self.parts.append(_Part(start + shared // 2, tubes.span(shared // 2, None), identities))
+            before = before._replace(tubes=before.tubes.span(0, shared // 2 - shared))
+        self.settled.append(before.rows())
+        self.last = _Part(start + shared // 2, tubes.span(shared // 2, None), identities)
 
     def result(self, reading: Reading) -> Tubes:
         """The ranked tubes, in source pixels. A tube's score is the mean of its windows' over its boxes."""
-        info, frames = reading.video.info, torch.tensor(reading.indices, dtype=torch.int64, device="cpu")
-        totals, lengths = torch.zeros(2, self.count, dtype=torch.float32, device="cpu")
-        for _, tubes, identities in self.parts:
-            totals[identities] += tubes.scores * tubes.visible.sum(1)
-            lengths[identities] += tubes.visible.sum(1)
-        scores, order = torch.where(lengths > 0, totals / lengths, -1).sort(descending=True, stable=True)
-        scores, rank = scores[scores >= 0], order.argsort()
-
+        info = reading.video.info
         height, width = working_size(info.height, info.width)
-        scale = scores.new_tensor([info.width / width, info.height / height] * 2)
-        boxes, box_scores = scores.new_zeros(len(scores), len(frames), 4), scores.new_zeros(len(scores), len(frames))
-        visible = torch.zeros_like(box_scores, dtype=torch.bool)
-        for start, tubes, identities in self.parts:
-            tube, frame = tubes.visible.nonzero().T
-            where = rank[identities[tube]], start + frame
-            boxes[where] = clip(tubes.boxes[tube, frame] * scale, info.height, info.width)
-            box_scores[where] = tubes.box_scores[tube, frame]
-            visible[where] = True
-        return Tubes(
-            boxes=boxes,
-            visible=visible,
-            box_scores=box_scores,
+        identities, columns, boxes, box_scores, scores = map(
+            torch.cat, zip(*self.settled, self.last.rows(), strict=True)
+        )
+        boxes = clip(boxes * boxes.new_tensor([info.width / width, info.height / height] * 2), info.height, info.width)
+        inside = area(boxes) > 0
+        _, rows, lengths = identities[inside].unique(return_inverse=True, return_counts=True)
+        totals = torch.zeros_like(lengths, dtype=torch.float64).index_add(0, rows, scores[inside].double())
+        scores, order = (totals / lengths).float().sort(descending=True, stable=True)
+        return Tubes.from_boxes(
+            order.argsort()[rows],
+            columns[inside],
+            boxes[inside],
+            box_scores[inside],
             scores=scores,
             keep=scores >= KEEP_SCORE,
             ids=torch.arange(1, len(scores) + 1, device="cpu"),
-            frames=frames,
+            frames=torch.tensor(reading.indices, dtype=torch.int64, device="cpu"),
             timestamps=scores.new_tensor(reading.timestamps, dtype=torch.float64) if reading.timestamps else None,
             video=info,
         )
 
 
+def _fill_skipped(tubes: WindowTubes, rows: Tensor) -> WindowTubes:
+    every = torch.arange(int(rows[-1]) + 1, device="cpu")
+    before, after = torch.searchsorted(rows, every, right=True) - 1, torch.searchsorted(rows, every)
+    share = ((every - rows[before]) / (rows[after] - rows[before]).clamp(min=1)).float()
+    return WindowTubes(
+        tubes.boxes[:, before].lerp(tubes.boxes[:, after], share[:, None]),
+        tubes.visible[:, before] & tubes.visible[:, after],
+        tubes.box_scores[:, before].lerp(tubes.box_scores[:, after], share),
+        tubes.scores,
+    )
+
+
 def _match(old: WindowTubes, new: WindowTubes) -> tuple[Tensor, Tensor]:
     """Pairs tubes one to one, the best overlap on their shared frames first."""
-    both = old.visible[:, None] & new.visible
-    overlap = (iou(old.boxes[:, None], new.boxes) * both).sum(2)
-    return greedy_match(overlap * (overlap > 0.3 * both.sum(2)))
+    old_rows, new_rows = (tubes.visible.any(1).nonzero()[:, 0] for tubes in (old, new))
+    both = old.visible[old_rows, None] & new.visible[new_rows]
+    overlap = (iou(old.boxes[old_rows, None], new.boxes[new_rows]) * both).sum(2)
+    first, second = greedy_match(overlap * (overlap > _SAME_OBJECT * both.sum(2)))
+    return old_rows[first], new_rows[second]

@@ -1,80 +1,101 @@
-"""From a stream of frames to windows: flow in full chunks, shots, and overlapping windows within each shot."""
+"""From a stream of frames to windows: shots, the frames worth looking at, and overlapping windows of those."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchtubes.motion.cuts import is_cut
+from torchtubes.motion.change import find_cuts, largest_shift
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.stages import stage
-from torchtubes.streaming.window import Window
+from torchtubes.streaming.feed import Frame
+from torchtubes.streaming.window import Window, Windowing
 
-Flow = Callable[[Tensor], tuple[Tensor, Tensor]]
+_NOTICEABLE_PIXELS = 1.0
+_FAST_PIXELS = 4.0  # a shift that is worth a look however soon it comes
+_MIN_STEP_SECONDS = 1 / 32
+_MIN_TICK_SECONDS = 1e-4  # timestamps may repeat or run backwards
 
 
 class Step(NamedTuple):
-    """A frame, and the flow that joins it to the one before. The first frame of a shot has none."""
-
-    video: int
-    frame: Tensor
-    flows: tuple[Tensor, Tensor] | None
+    frame: Frame
+    starts_shot: bool
+    shift: float  # pixels that anything has moved since the frame before
 
 
 class Placed(NamedTuple):
     video: int
-    start: int  # counted in the video's processed frames
-    shared: int  # frames that the previous window of the shot also holds
+    rows: list[int]  # each frame's place among all that were read from the video
     window: Window
+    starts_shot: bool
 
 
-def flow_steps(feed: Iterable[tuple[int, Tensor]], flow: Flow, chunk: int) -> Iterator[Step]:
-    """Runs ``flow`` on ``chunk`` pairs at a time. Videos of one size share chunks, so short clips fill the device."""
-    waiting: list[tuple[int, Tensor]] = []  # its first frame has been yielded already
-    for video, frames in feed:
-        for frame in frames:
-            if not waiting or frame.shape != waiting[0][1].shape:
-                yield from _run_chunk(waiting, flow, chunk)
-                yield Step(video, frame, None)
-                waiting = []
-            waiting.append((video, frame))
-            if len(waiting) > chunk:
-                yield from _run_chunk(waiting, flow, chunk)
-                waiting = waiting[-1:]
-    yield from _run_chunk(waiting, flow, chunk)
+def compare_frames(frames: Iterable[Frame], chunk: int) -> Iterator[Step]:
+    """Compares each frame with the one before, ``chunk`` pairs at a time."""
+    waiting: list[Frame] = []  # its first frame has been yielded already
+    for frame in frames:
+        if not waiting or frame.video != waiting[0].video or frame.after_loss:
+            yield from _compare(waiting, chunk)
+            yield Step(frame, True, 0.0)
+            waiting = []
+        waiting.append(frame)
+        if len(waiting) > chunk:
+            yield from _compare(waiting, chunk)
+            waiting = waiting[-1:]
+    yield from _compare(waiting, chunk)
 
 
-def _run_chunk(waiting: list[tuple[int, Tensor]], flow: Flow, chunk: int) -> Iterator[Step]:
+def _compare(waiting: list[Frame], chunk: int) -> Iterator[Step]:
     if len(waiting) < 2:
         return
-    frames = pad_for_compiler(torch.stack([frame for _, frame in waiting]), chunk + 1)
-    with stage("flow"):
-        forward, backward = flow(frames)
+    pixels = pad_for_compiler(torch.stack([frame.pixels for frame in waiting]), chunk + 1)
     with stage("cuts"):
-        cuts = is_cut(frames, forward, backward).tolist()
-    for (before, _), (video, frame), cut, *flows in zip(waiting, waiting[1:], cuts, forward, backward, strict=False):
-        yield Step(video, frame, None if cut or video != before else (flows[0], flows[1]))
+        cuts, shifts = torch.stack([find_cuts(pixels), largest_shift(pixels)]).tolist()
+    for frame, cut, shift in zip(waiting[1:], cuts, shifts, strict=False):
+        yield Step(frame, bool(cut), shift)
 
 
-def windows(steps: Iterable[Step], length: int, overlap: int) -> Iterator[Placed]:
-    """Cuts each shot into windows of ``length`` frames. Its last may be up to a quarter longer, never a stub."""
-    held: list[Step] = []
-    start = shared = 0
+def skip_still_frames(steps: Iterable[Step], max_seconds: float) -> Iterator[Step]:
+    """Drops frames until something has moved enough to measure. Each shot keeps its first and last frame."""
+    skipped: Step | None = None
+    shift = last_seconds = 0.0
     for step in steps:
-        if step.flows is None and held:
-            yield from _place(held, start, shared)
-            start, shared, held = (start + len(held) if step.video == held[0].video else 0), 0, []
-        held.append(step)
+        if step.starts_shot and skipped is not None:
+            yield skipped
+        shift, waited = shift + step.shift, abs(step.frame.seconds - last_seconds)
+        noticeable = shift >= _NOTICEABLE_PIXELS and waited >= _MIN_STEP_SECONDS
+        if step.starts_shot or noticeable or shift >= _FAST_PIXELS or waited >= max_seconds:
+            yield step
+            skipped, shift, last_seconds = None, 0.0, step.frame.seconds
+        else:
+            skipped = step
+    if skipped is not None:
+        yield skipped
+
+
+def windows(steps: Iterable[Step], windowing: Windowing) -> Iterator[Placed]:
+    """Cuts each shot into windows. Its last may be up to a quarter longer, so that it is never a stub."""
+    length, overlap = windowing.frames, windowing.overlap
+    held: list[Frame] = []
+    shared, first = 0, True
+    for step in steps:
+        if step.starts_shot:
+            yield from _place(held, shared, first)
+            shared, first, held = 0, True, []
+        held.append(step.frame)
         if len(held) > length + length // 4:
-            yield from _place(held[:length], start, shared)
-            start, shared, held = start + length - overlap, overlap, held[length - overlap :]
-    yield from _place(held, start, shared)
+            yield from _place(held[:length], shared, first)
+            shared, first, held = overlap, False, held[length - overlap :]
+    yield from _place(held, shared, first)
 
 
-def _place(steps: list[Step], start: int, shared: int) -> Iterator[Placed]:
-    if len(steps) > 1:
-        forward, backward = (
-            torch.stack(flows) for flows in zip(*(step.flows or () for step in steps[1:]), strict=True)
-        )
-        yield Placed(steps[0].video, start, shared, Window(torch.stack([s.frame for s in steps]), forward, backward))
+def _place(frames: list[Frame], shared: int, starts_shot: bool) -> Iterator[Placed]:
+    if len(frames) < 2:
+        return
+    pixels = torch.stack([frame.pixels for frame in frames])
+    times = torch.tensor([frame.seconds for frame in frames], dtype=torch.float64, device="cpu")
+    seconds: Tensor = times.diff(prepend=times[:1]).clamp(min=_MIN_TICK_SECONDS).cumsum(0)
+    seconds = (seconds - seconds[0]).to(pixels.device, torch.float32, non_blocking=True)
+    window = Window(pixels, seconds, [frame.number for frame in frames], shared)
+    yield Placed(frames[0].video, [frame.row for frame in frames], window, starts_shot)

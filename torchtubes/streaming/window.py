@@ -1,29 +1,46 @@
 """What a method takes and returns: one window of one shot, in pixels of the working size."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from torchtubes.runtime.hot import pad_for_compiler
+from torchtubes.runtime.stages import stage
 
 KEEP_SCORE = 0.5
 
 
 class Window(NamedTuple):
     frames: Tensor  # uint8 [T, 3, H, W], T ≥ 2
-    forward: Tensor  # [T - 1, 2, H/2, W/2]: from frame t to t + 1, in frame pixels
-    backward: Tensor  # [T - 1, 2, H/2, W/2]: from frame t + 1 to t
+    seconds: Tensor  # [T]: rising from 0
+    indices: list[int]  # the frames' numbers in the video
+    shared: int  # how many of the first frames ended the window before
 
 
 class Stages(NamedTuple):
+    flow: Callable[[Tensor], tuple[Tensor, Tensor]]
     proposals: Callable[..., tuple[Tensor, Tensor]]
     features: Callable[[Tensor, Tensor], Tensor]
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     chunk: int  # frames per call of a stage
+    explain: Callable[[Any], None] | None = None  # takes what a method has to say of a window
 
     def random_order(self, count: int, device: torch.device) -> Tensor:
         fresh = torch.Generator().manual_seed(self.generator.initial_seed())
         return torch.randperm(count, generator=fresh, device="cpu").to(device, torch.float32, non_blocking=True)
+
+    def flows(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """From each frame to the next, and from that one back: Tensor[T - 1, 2, H/2, W/2] each, in frame pixels."""
+        pairs = len(frames) - 1
+        with stage("flow"):
+            parts = [
+                self.flow(pad_for_compiler(frames[start : start + self.chunk + 1], self.chunk + 1))
+                for start in range(0, pairs, self.chunk)
+            ]
+        forward, backward = (torch.cat(flows)[:pairs] for flows in zip(*parts, strict=True))
+        return forward, backward
 
 
 class WindowTubes(NamedTuple):
@@ -33,13 +50,35 @@ class WindowTubes(NamedTuple):
     scores: Tensor  # [K]
 
     @classmethod
-    def none(cls, like: Tensor, length: int) -> "WindowTubes":
-        nothing = like.new_zeros(0, length)
+    def none(cls, length: int, device: torch.device) -> "WindowTubes":
+        nothing = torch.zeros(0, length, dtype=torch.float32, device=device)
         return cls(nothing[..., None].expand(-1, -1, 4), nothing.bool(), nothing, nothing.sum(1))
 
     def span(self, start: int, stop: int | None) -> "WindowTubes":
         frames = slice(start, stop)
         return WindowTubes(self.boxes[:, frames], self.visible[:, frames], self.box_scores[:, frames], self.scores)
 
+    def select(self, mask: Tensor) -> "WindowTubes":
+        rows = mask.nonzero()[:, 0]
+        return WindowTubes(*(part[rows] for part in self))
 
-Method = Callable[[Window, Stages, WindowTubes], WindowTubes]
+
+class Windowing(NamedTuple):
+    frames: int  # in a window. A shot's last may be up to a quarter longer
+    overlap: int  # frames that two windows share, on which their tubes are joined
+    max_skip_seconds: float  # frames in which next to nothing moves are skipped for up to this long
+
+
+class Method(nn.Module):
+    """Finds the tubes of one window at a time. A subclass sets ``windowing`` and defines ``forward``."""
+
+    windowing = Windowing(frames=128, overlap=0, max_skip_seconds=0.0)
+    uses_features = True  # if not, no network is loaded for them
+
+    def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
+        """``memory`` starts empty with each shot, and keeps what the method puts there for the next window."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """Everything in the method that shapes tubes, as JSON values. It is recorded in each result."""
+        return {"name": type(self).__name__}

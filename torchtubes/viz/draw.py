@@ -33,7 +33,7 @@ def draw_tubes(frame: Tensor, tubes: Tubes, column: int, size: tuple[int, int]) 
         colour = tube_colour(tube_id) if kept else _NOT_KEPT
         corners = (left, top, max(left, right - 1), max(top, bottom - 1))
         canvas.rectangle(corners, outline=colour, width=line if kept else line // 2)
-        _label(canvas, f"{tube_id}: {float(tubes.scores[row]):.2f}", left, top, colour, 6 * line)
+        draw_label(canvas, f"{tube_id}: {float(tubes.scores[row]):.2f}", left, top, colour, 6 * line)
     return image
 
 
@@ -45,11 +45,11 @@ def contact_sheet(tiles: Sequence[tuple[str, Image.Image]], columns: int) -> Ima
     for place, (caption, tile) in enumerate(tiles):
         row, column = divmod(place, columns)
         sheet.paste(tile, (column * width + _GAP, row * height + _GAP))
-        _label(ImageDraw.Draw(sheet), caption, column * width + _GAP, (row + 1) * height, "#eee", 12)
+        draw_label(ImageDraw.Draw(sheet), caption, column * width + _GAP, (row + 1) * height, "#eee", 12)
     return sheet
 
 
-def _label(canvas: ImageDraw.ImageDraw, text: str, left: float, bottom: float, colour: str, size: int) -> None:
+def draw_label(canvas: ImageDraw.ImageDraw, text: str, left: float, bottom: float, colour: str, size: int) -> None:
     top, font = max(0, bottom - size - 2), _font(size)
     canvas.rectangle((left, top, left + font.getlength(text) + 4, top + size + 1), fill=colour)
     canvas.text((left + 2, top), text, fill="black", font=font)

@@ -15,6 +15,7 @@ from torchtubes.io.video.writer import write_mp4
 from torchtubes.progress import progress_bar
 from torchtubes.tubes import Tubes
 from torchtubes.viz.draw import contact_sheet, draw_tubes
+from torchtubes.viz.explain import render_explanation
 
 _LONGEST_SIDE, _TILE_SIDE = 1920, 480
 _TILES, _COLUMNS = 12, 4
@@ -50,7 +51,12 @@ def render_sheet(tubes: Tubes, video: VideoSource, path: Path) -> None:
 
 
 def render_folder(
-    results: Path, out: Path, *, all_tubes: bool = False, video_root: str | os.PathLike[str] | None = None
+    results: Path,
+    out: Path,
+    *,
+    all_tubes: bool = False,
+    explain: bool = False,
+    video_root: str | os.PathLike[str] | None = None,
 ) -> list[Path]:
     """Renders every result, and returns the files written. One that fails is reported after all the others."""
     paths, written, errors = find_results(results), [], []
@@ -64,6 +70,9 @@ def render_folder(
                 render_sheet(shown, video, sheet)
                 render_overlay(shown, video, overlay, bar.part(len(tubes.frames)))
                 written += [overlay, sheet]
+                if explain:
+                    render_explanation(tubes, video, explained := out / f"{name}.explained{OVERLAY_SUFFIX}")
+                    written.append(explained)
             except InputError as error:
                 errors.append(str(error))
             bar.update(completed=number + 1)

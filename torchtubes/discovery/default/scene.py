@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.discovery.patches import constant, resize
-from torchtubes.motion.camera import fit_homographies, flow_matches, project
+from torchtubes.motion.camera import fit_cameras, project
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.ops.images import box_blur, gradients, length
 from torchtubes.ops.kernels import grid_sample
@@ -87,10 +87,8 @@ def _camera_motion(frames: Tensor, size: tuple[int, int], generator: torch.Gener
         return fixed.expand(len(frames) - 1, 3, 3)
     flow, _ = InverseSearchFlow()(frames)
     texture = length(torch.cat(gradients(F.avg_pool2d(grey[:-1], 2)), 1))
-    sources, targets, texture = flow_matches(flow, texture, 2, max(1, min(flow.shape[2:]) // 16))
-    # Magnified matches make the fit stricter, or objects that move a pixel a frame would count as background.
-    cameras, _ = fit_homographies(_STRICTNESS * sources, _STRICTNESS * targets, (texture > _NOISE).float(), generator)
-    cameras = _rescale(cameras, 1 / _STRICTNESS, 1 / _STRICTNESS)
+    # The fit is strict, or objects that move a pixel a frame would count as background.
+    cameras = fit_cameras(flow, texture, max(1, min(flow.shape[2:]) // 16), generator, _NOISE, _STRICTNESS)
     moved = _beats_standing_still(grey, cameras)
     cameras = torch.where(moved[:, None, None], cameras, fixed)
     return _rescale(cameras, size[1] / frames.shape[3], size[0] / frames.shape[2])

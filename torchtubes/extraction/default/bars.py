@@ -1,49 +1,53 @@
-"""Black bars: they hide the picture's true border, which the camera model and the motion boundaries rely on."""
+"""Margins that frame the picture: black bars, or a blurred copy of it.
+
+They hide the true border, which the camera model relies on, and a blurred copy moves as the objects do.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.motion import FLOW_STRIDE
-from torchtubes.streaming.window import Window
+from torchtubes.ops.images import box_blur
 
-_BLACK = 32  # no brighter than this, allowing for limited range and compression
-_INSET = 4  # pixels beside a bar whose flow the bar disturbs
+_SAMPLES = 24
+_BLURRED = 0.2  # of the picture's fine detail, at most, in a margin
+_SEAM_STEP = 8.0  # grey levels
+_SEAM_SHARE = 0.5  # of a seam's length must show that step
+_SEAM_PEAK = 3.0  # times the share of the columns before it
+_INSET = 3  # pixels beside a seam that it disturbs
+_MAX_MARGIN = 0.4
 
 
-def without_bars(window: Window) -> tuple[Window, Tensor, Tensor]:
-    """Stretches the picture between the bars to the window's size.
+def without_bars(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Stretches the picture between equal margins to the frames' size.
 
     Returns:
-        The window, and the scale and offset (Tensor[4] each) that take its boxes back to the original.
+        The frames, and the scale and offset (Tensor[4] each) that take their boxes back to the original.
     """
-    height, width = window.frames.shape[-2:]
-    lit = window.frames.amax(1) > _BLACK
-    ever = lit.any(0)
-    counts = torch.cat([ever.any(0), ever.any(1), lit.sum((1, 2)).amax()[None]]).tolist()
-    (left, right), (top, bottom) = _between_bars(counts[:width]), _between_bars(counts[width:-1])
-    if counts[-1] < (right - left) * (bottom - top) / 2:  # a dark scene, not a framed one
-        left, top, right, bottom = 0, 0, width, height
-    scale = window.forward.new_tensor([(right - left) / width, (bottom - top) / height] * 2)
-    offset = window.forward.new_tensor([left, top] * 2)
-    if (right - left, bottom - top) == (width, height):
-        return window, scale, offset
-
-    def stretch(images: Tensor, stride: int) -> Tensor:
-        picture = images[..., top // stride : bottom // stride, left // stride : right // stride]
-        return F.interpolate(picture.float(), images.shape[-2:], mode="bilinear")
-
-    forward, backward = (stretch(flow, FLOW_STRIDE) / scale[:2, None, None] for flow in window[1:])
-    frames = torch.cat([stretch(part, 1).round().byte() for part in window.frames.split(16)])
-    return Window(frames, forward, backward), scale, offset
+    height, width = frames.shape[2:]
+    samples = frames[:: max(1, len(frames) // _SAMPLES)].float()
+    left, top = torch.stack([_margin(samples), _margin(samples.mT)]).tolist()
+    scale = samples.new_tensor([1 - 2 * left / width, 1 - 2 * top / height] * 2)
+    if left or top:
+        parts = frames[..., top : height - top, left : width - left].split(16)
+        frames = torch.cat(
+            [F.interpolate(part.float(), (height, width), mode="bilinear").round().byte() for part in parts]
+        )
+    return frames, scale, samples.new_tensor([left, top] * 2)
 
 
-def _between_bars(lit: list[int]) -> tuple[int, int]:
-    """The span inside two dark margins of about equal size, or all of it."""
-    if not any(lit):
-        return 0, len(lit)
-    before, after = lit.index(1), lit[::-1].index(1)
-    margin = (max(before, after) + _INSET) // FLOW_STRIDE * FLOW_STRIDE
-    if min(before, after) < 2 or abs(before - after) > _INSET or margin > 0.4 * len(lit):
-        return 0, len(lit)
-    return margin, len(lit) - margin
+def _margin(samples: Tensor) -> Tensor:
+    """The width of the margins left and right, which lack detail and end in a straight seam; or zero."""
+    grey = samples.mean(1, keepdim=True)
+    # Measured along the columns, the seam itself is no detail.
+    detail = box_blur(grey.diff(n=2, dim=2).abs(), 1).amax((0, 1, 2))
+    plain = torch.maximum(detail, detail.flip(0)).cummax(0).values
+    steps = (samples[..., 2:] - samples[..., :-2]).abs().amax(1)
+    seams = F.max_pool1d(F.pad((steps > _SEAM_STEP).float().mean((0, 1)), (1, 1))[None], 3, 1, 1)[0]
+    seams = torch.minimum(seams, seams.flip(0))
+
+    columns = torch.arange(_INSET, int(_MAX_MARGIN * len(detail)), device=samples.device)
+    picture = detail[len(columns) + _INSET : -len(columns) - _INSET].mean()
+    before = seams[(columns - 2 * _INSET).clamp(min=0)]
+    is_seam = (seams[columns] > _SEAM_SHARE) & (seams[columns] > _SEAM_PEAK * before)
+    return ((columns + 1) * (is_seam & (plain[columns - _INSET] < _BLURRED * picture))).amax()

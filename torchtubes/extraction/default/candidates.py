@@ -6,88 +6,81 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.extraction.default.foreground import Foreground
-from torchtubes.extraction.default.recipe import Recipe
+from torchtubes.extraction.default.evidence import Evidence, Reading
+from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.splitting import split_in_two
-from torchtubes.motion import FLOW_STRIDE
-from torchtubes.ops.boxes import box_sums, iou, take
+from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.components import component_boxes
-from torchtubes.ops.images import max_blur
-from torchtubes.runtime.hot import hot, map_chunks
+from torchtubes.ops.images import closing
+from torchtubes.runtime.hot import hot, pad_for_compiler
 
-CANDIDATES = 64
-_BLOBS = 24  # at each threshold
-_THRESHOLDS = (0.3, 0.45, 0.6, 0.75, 0.88)
-_MIN_PIXELS = 12  # of the half-size map
+_CORE = 0.15  # the solidity of the pixels that a box encloses
+_MIN_QUALITY = 0.15
+_SAME_BOX = 0.85  # IoU
+_OUTLINE_SHARE = 0.15  # of the quality, earned by matching a proposal
+_SPLIT_SHARE = 0.7  # of the quality, which goes to the whole or to its halves
 
 
 class Candidates(NamedTuple):
     boxes: Tensor  # [T, N, 4]
     quality: Tensor  # [T, N], in 0..1: about the overlap to expect with the object's true box. Zero for padding
-    ahead: Tensor  # [T, N, 2]: the shift to the next frame
-    behind: Tensor  # [T, N, 2]: the shift to the frame before
 
 
-def find_candidates(foreground: Foreground, flows: Tensor, proposals: Tensor, chunk: int, recipe: Recipe) -> Candidates:
-    """Pools the foreground's blobs, the ``proposals`` (Tensor[T, M, 4]) and the halves of boxes that hold two things.
-
-    Args:
-        flows (Tensor[T, 4, H/2, W/2]): each frame's flow to the next frame, and to the one before.
-    """
-
-    def find(probability: Tensor, solid: Tensor, flows: Tensor, proposals: Tensor) -> Candidates:
-        blobs, pixels = component_boxes(_masks(probability).flatten(0, 1), _BLOBS)
-        blobs = (blobs * FLOW_STRIDE * (pixels >= _MIN_PIXELS)[..., None]).unflatten(0, (len(probability), -1))
-        boxes, quality = _consensus(blobs, proposals, recipe.selective_search)
-        if recipe.splitting:
-            boxes, quality = _with_halves(boxes, quality, probability, solid)
-        return Candidates(boxes, quality, *_shifts(boxes, probability, flows))
-
-    return map_chunks(find, chunk, *foreground, flows, proposals)
-
-
-@hot
-def _masks(probability: Tensor) -> Tensor:
-    closed = -max_blur(-max_blur(probability, 3), 3)  # rejoins an object that a thin post divides
-    return torch.cat([*(probability > threshold for threshold in _THRESHOLDS), closed > 0.55], 1)
+def find_candidates(evidence: Evidence, chunk: int, settings: DefaultSettings) -> Candidates:
+    """Pools the foreground's blobs, the proposals, and the halves of boxes that hold two things."""
+    found, stride = [], evidence.stride
+    for start in range(0, len(evidence.probability), chunk):
+        rows = slice(start, start + chunk)
+        probability, solid = evidence.probability[rows], evidence.solid[rows]
+        masks = _masks(pad_for_compiler(probability, chunk), evidence.readings, stride)[: len(solid)]
+        # Whether pixels belong together is judged generously, but only the solid ones set the box.
+        cores = (solid > _CORE).expand_as(masks)
+        blobs = stride * component_boxes(masks.flatten(0, 1), cores.flatten(0, 1), settings.min_object_pixels)
+        proposals = None if evidence.proposals is None else evidence.proposals[rows]
+        wholes = _consensus(blobs.unflatten(0, masks.shape[:2]), proposals)
+        found.append(_with_halves(wholes, torch.cat([probability, solid], 1), stride, settings.max_splits))
+    width = max(part.quality.shape[1] for part in found)
+    boxes = torch.cat([F.pad(part.boxes, (0, 0, 0, width - part.boxes.shape[1])) for part in found])
+    return Candidates(boxes, torch.cat([F.pad(part.quality, (0, width - part.quality.shape[1])) for part in found]))
 
 
 @hot
-def _consensus(blobs: Tensor, proposals: Tensor, use_proposals: bool) -> tuple[Tensor, Tensor]:
-    """Treats each threshold's blobs (Tensor[B, L, M, 4]) as one guess at the true boxes, and scores the mean IoU."""
-    boxes = torch.cat([blobs.flatten(1, 2), proposals * use_proposals], 1)
-    quality = iou(boxes[:, :, None, None], blobs[:, None]).amax(3).mean(2)
-    if use_proposals:  # a box that selective search also finds lies on edges of colour and motion
-        quality = quality * (0.85 + 0.15 * iou(boxes[:, :, None], proposals[:, None]).amax(2))
-    return _best_distinct(boxes, quality)
+def _masks(probability: Tensor, readings: tuple[Reading, ...], stride: int) -> Tensor:
+    masks = [
+        closing((probability > threshold).byte(), tall // (2 * stride), wide // (2 * stride))
+        for threshold, tall, wide in readings
+    ]
+    return torch.cat(masks, 1).bool()
 
 
-@hot
-def _with_halves(boxes: Tensor, quality: Tensor, probability: Tensor, solid: Tensor) -> tuple[Tensor, Tensor]:
-    """Offers both readings of a box that may hold two objects, and leaves the choice to linking over time."""
+def _consensus(blobs: Tensor, proposals: Tensor | None) -> Candidates:
+    """Treats each reading's blobs (Tensor[B, L, M, 4]) as one guess at the true boxes, and scores the mean IoU."""
+    boxes = blobs.flatten(1, 2) if proposals is None else torch.cat([blobs.flatten(1, 2), proposals], 1)
+    quality = torch.stack([iou(boxes[:, :, None], guess[:, None]).amax(2) for guess in blobs.unbind(1)]).mean(0)
+    if proposals is not None:  # a box that selective search also finds lies on edges of colour and motion
+        quality = quality * (1 - _OUTLINE_SHARE * (1 - iou(boxes[:, :, None], proposals[:, None]).amax(2)))
+    return _distinct(Candidates(boxes, quality))
+
+
+def _with_halves(wholes: Candidates, maps: Tensor, stride: int, splits: int) -> Candidates:
+    """Offers both readings of a box that may hold two objects, and leaves the choice to the frames around."""
     found = []
-    for count in (CANDIDATES // 2, CANDIDATES // 4):  # twice, for three or four abreast
-        quality, order = quality.sort(dim=1, descending=True, stable=True)
-        boxes = take(boxes, order)
-        halves, odds = split_in_two(boxes[:, :count], probability, solid)
-        found.append((boxes, quality * F.pad(1 - 0.7 * odds, (0, boxes.shape[1] - count), value=1.0)))
-        shares = quality[:, :count] * (0.3 + 0.7 * odds) * (odds > 0)
-        boxes, quality = halves.flatten(1, 2), shares[..., None].expand(-1, -1, 2).flatten(1)
-    return _best_distinct(*(torch.cat(parts, 1) for parts in zip(*found, (boxes, quality), strict=True)))
+    for _ in range(splits):
+        halves, odds = split_in_two(wholes.boxes, maps, stride)
+        found.append(Candidates(wholes.boxes, wholes.quality * (1 - _SPLIT_SHARE * odds)))
+        shares = wholes.quality * (1 - _SPLIT_SHARE * (1 - odds)) * (odds > 0)
+        wholes = _best_first(Candidates(halves.flatten(1, 2), shares[..., None].expand(-1, -1, 2).flatten(1)))
+    return _distinct(Candidates(*(torch.cat(parts, 1) for parts in zip(*found, wholes, strict=True))))
 
 
-def _best_distinct(boxes: Tensor, quality: Tensor) -> tuple[Tensor, Tensor]:
-    quality, order = quality.sort(dim=1, descending=True, stable=True)
-    boxes, quality = take(boxes, order[:, : 2 * CANDIDATES]), quality[:, : 2 * CANDIDATES]
-    repeats = (iou(boxes[:, :, None], boxes[:, None]) > 0.85).triu(1).any(1)
-    quality, order = quality.masked_fill(repeats, 0).sort(dim=1, descending=True, stable=True)
-    quality = quality[:, :CANDIDATES]
-    return take(boxes, order[:, :CANDIDATES]) * (quality > 0)[..., None], quality
+def _best_first(candidates: Candidates) -> Candidates:
+    quality, order = candidates.quality.sort(dim=1, descending=True, stable=True)
+    good = quality > _MIN_QUALITY
+    count = max(1, int(good.sum(1).max()))
+    return Candidates(take(candidates.boxes, order[:, :count]) * good[:, :count, None], (quality * good)[:, :count])
 
 
-@hot
-def _shifts(boxes: Tensor, probability: Tensor, flows: Tensor) -> tuple[Tensor, Tensor]:
-    weights = probability.square()
-    sums = box_sums(F.avg_pool2d(torch.cat([weights, weights * flows], 1), 2), boxes / (2 * FLOW_STRIDE))
-    means = sums[..., 1:] / sums[..., :1].clamp(min=1e-3)
-    return means[..., :2], means[..., 2:]
+def _distinct(candidates: Candidates) -> Candidates:
+    boxes, quality = _best_first(candidates)
+    repeats = (iou(boxes[:, :, None], boxes[:, None]) > _SAME_BOX).triu(1).any(1)
+    return _best_first(Candidates(boxes, quality.masked_fill(repeats, 0)))

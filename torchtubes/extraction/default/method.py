@@ -1,71 +1,89 @@
-"""The default method: the paper's stages, around a model of which pixels move."""
+"""The default method: witnesses say which pixels show objects, and their blobs are linked over time and scored."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchtubes.extraction.default.bars import without_bars
-from torchtubes.extraction.default.candidates import find_candidates
-from torchtubes.extraction.default.continuation import carry_over, complete, follow_flow, unchanged
-from torchtubes.extraction.default.detectors import likeness
-from torchtubes.extraction.default.evidence import flow_cue, half_size_colours, measure_motion, motion_saliency
-from torchtubes.extraction.default.foreground import find_foreground
-from torchtubes.extraction.default.overlays import is_overlay, overlay_pixels
-from torchtubes.extraction.default.paths import REACH, link_gains, peel_paths
-from torchtubes.extraction.default.recipe import Recipe
-from torchtubes.extraction.default.scoring import tube_scores
-from torchtubes.motion.camera import camera_poses, texture
-from torchtubes.motion.tracks import track_votes
-from torchtubes.runtime.hot import map_chunks
+from torchtubes.extraction.default.candidates import Candidates, find_candidates
+from torchtubes.extraction.default.choice import choose_sightings
+from torchtubes.extraction.default.duplicates import is_duplicate
+from torchtubes.extraction.default.evidence import Evidence
+from torchtubes.extraction.default.explanation import Explanation
+from torchtubes.extraction.default.holding import hold_resting, with_previous
+from torchtubes.extraction.default.scoring import box_scores, log_odds, score_terms
+from torchtubes.extraction.default.settings import DefaultSettings
+from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, smooth_boxes, visible_frames
+from torchtubes.extraction.default.witnesses import hear_witnesses
 from torchtubes.runtime.stages import stage
-from torchtubes.streaming.window import Stages, Window, WindowTubes
-
-_TRACK_SPACING = 8  # pixels
-_NOISE = 0.05  # tubes that score less would only pile up in a long video's result
-_EVERYTHING = Recipe()
+from torchtubes.streaming.window import KEEP_SCORE, Method, Stages, Window, Windowing, WindowTubes
 
 
-def default_tubes(window: Window, stages: Stages, previous: WindowTubes, recipe: Recipe = _EVERYTHING) -> WindowTubes:
-    """Finds a window's tubes. ``previous`` holds the tubes of the window before, on the frames that both share."""
-    chunk = stages.chunk
-    with stage("camera"):
-        window, scale, offset = without_bars(window)
-        colours = map_chunks(half_size_colours, chunk, window.frames)
-        forward, backward = measure_motion(window, colours, stages)
-    flows = _both_flows(window)
+class DefaultMethod(Method):
+    """The method of the presets ``default`` and ``offline``. Any of its stages can be replaced by a like function."""
 
-    with stage("foreground"):
-        saliency = motion_saliency(forward, backward, chunk, recipe) * (1 - overlay_pixels(colours, forward))
-        foreground = find_foreground(colours, saliency, camera_poses(forward.cameras), chunk, recipe)
-    with stage("proposals"):
-        proposals, _ = map_chunks(
-            lambda frames, cue: stages.proposals(frames, stages.generator, cue), chunk, window.frames, flow_cue(forward)
-        )
-    with stage("candidates"):
-        candidates = find_candidates(foreground, flows, proposals, chunk, recipe)
-    with stage("tracks"):
-        votes = track_votes(window.forward, forward.cameras, texture(colours[:-1]) > 0.004, _TRACK_SPACING, chunk)
+    uses_features = False
 
-    with stage("linking"):
-        links = link_gains(candidates, votes if recipe.votes else None, REACH if recipe.gaps else 1, chunk)
-        paths = peel_paths(candidates, links)
-        paths = paths.select(~is_overlay(paths, forward.cameras, *window.frames.shape[-2:]))
-        paths, scores = carry_over(
-            paths, tube_scores(paths), previous._replace(boxes=(previous.boxes - offset) / scale)
-        )
-        if len(scores) == 0:
-            return WindowTubes.none(window.forward, len(window.frames))
-        followed = follow_flow(paths, flows)
+    def __init__(
+        self,
+        settings: DefaultSettings | None = None,
+        *,
+        witnesses: Callable[[Tensor, Stages, dict[str, Any], DefaultSettings], Iterable[Evidence]] = hear_witnesses,
+        candidates: Callable[[Evidence, int, DefaultSettings], Candidates] = find_candidates,
+        linking: Callable[[Sightings, Window, Evidence, int, DefaultSettings], Tracks] = link_tracks,
+        scoring: Callable[[dict[str, Tensor], str], Tensor] = log_odds,
+    ) -> None:
+        super().__init__()
+        self.settings = settings = settings or DefaultSettings()
+        self.windowing = Windowing(settings.window_frames, settings.overlap_frames, settings.max_skip_seconds)
+        self.witnesses, self.candidates, self.linking, self.scoring = witnesses, candidates, linking, scoring
 
-    if recipe.detectors:
-        liked = likeness(window.frames, followed, paths.known, proposals, stages)
-    else:
-        liked = torch.eye(len(scores), device=scores.device)[..., None] * paths.known
-    with stage("linking"):
-        tubes = complete(paths, scores, followed, unchanged(paths, followed, colours, foreground.probability), liked)
-    return tubes._replace(boxes=tubes.boxes * scale + offset, visible=tubes.visible & (tubes.scores > _NOISE)[:, None])
+    def describe(self) -> dict[str, Any]:
+        stages = {name: getattr(self, name) for name in ("witnesses", "candidates", "linking", "scoring")}
+        names = {name: getattr(stage, "__name__", type(stage).__name__) for name, stage in stages.items()}
+        return super().describe() | {"settings": asdict(self.settings), "stages": names}
 
+    def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
+        with stage("camera"):
+            frames, scale, offset = without_bars(window.frames)
+        window = window._replace(frames=frames)
+        previous = memory.get("tubes", WindowTubes.none(0, frames.device))
+        previous = previous._replace(boxes=(previous.boxes - offset) / scale)
 
-def _both_flows(window: Window) -> Tensor:
-    """Each frame's flow ahead and behind, as Tensor[T, 4, H/2, W/2]. At the ends, one mirrors the other."""
-    ahead = torch.cat([window.forward, -window.backward[-1:]])
-    return torch.cat([ahead, torch.cat([-window.forward[:1], window.backward])], 1)
+        found = [WindowTubes.none(len(frames), frames.device)]
+        for evidence in self.witnesses(frames, stages, memory, self.settings):
+            found.append(self._tubes(window, evidence, previous, stages))
+        with stage("linking"):
+            tubes = WindowTubes(*(torch.cat(parts) for parts in zip(*found, strict=True)))
+            tubes = tubes.select(tubes.scores >= self.settings.min_score)
+            tubes = tubes.select(~is_duplicate(tubes))
+        tubes = tubes._replace(boxes=tubes.boxes * scale + offset)
+        memory["tubes"] = tubes.select(tubes.scores >= KEEP_SCORE).span(-self.windowing.overlap, None)
+        return tubes
+
+    def _tubes(self, window: Window, evidence: Evidence, previous: WindowTubes, stages: Stages) -> WindowTubes:
+        def link_and_score(sightings: Sightings) -> tuple[Tracks, Tensor, dict[str, Tensor], Tensor]:
+            tracks = self.linking(sightings, window, evidence, stages.chunk, self.settings)
+            boxes = smooth_boxes(tracks, evidence)
+            terms = score_terms(tracks, boxes, evidence, previous)
+            return tracks, boxes, terms, self.scoring(terms, evidence.witness)
+
+        with stage("candidates"):
+            candidates = self.candidates(evidence, stages.chunk, self.settings)
+            sightings = choose_sightings(candidates, evidence, stages.chunk)
+        with stage("linking"):
+            loses_resting = evidence.witness == "flow" and evidence.doubt is None
+            if loses_resting:
+                sightings = with_previous(sightings, previous, len(window.frames))
+            tracks, boxes, terms, odds = link_and_score(sightings)
+            if loses_resting and (odds > 0).any():
+                sightings = hold_resting(tracks, odds > 0, window.frames, evidence, stages.chunk)
+                tracks, boxes, terms, odds = link_and_score(sightings)
+            visible = visible_frames(tracks, boxes, window, evidence)
+            tubes = WindowTubes(boxes, visible, box_scores(tracks, odds), odds.sigmoid())
+        if stages.explain is not None:
+            stages.explain(Explanation(window.indices, window.frames, evidence, candidates, tubes, terms))
+        return tubes

@@ -7,14 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.extraction.default.evidence import Motion
-from torchtubes.extraction.default.paths import Paths
 from torchtubes.motion.camera import periphery, project
+from torchtubes.motion.compensation import Motion
 from torchtubes.ops.boxes import centres
 from torchtubes.ops.images import box_blur, gradients, length, max_blur
 from torchtubes.ops.linking import masked_mean
 
 _OFF_CENTRE = 0.5  # of the way from the centre to the border
+_LASTING = 0.85  # of an edge's strength, left in the mean of all frames
+_MIN_EDGE = 0.02
+_WANDER_SHARE, _MAX_WANDER = 0.05, 4  # of the scene's travel, and in pixels
 _MIN_TRAVEL = 16  # pixels that the scene must move before stillness means anything
 
 
@@ -31,17 +33,17 @@ def overlay_pixels(colours: Tensor, forward: Motion) -> Tensor:
 
     lasting = swept(grey.mean(0, keepdim=True))
     halves = torch.stack([half.sum(0) for half in scene.tensor_split(2)])  # a pan may go there and back
-    fixed = (lasting > 0.85 * swept(grey)) & (lasting > 0.02 * length(scene).mean(0))
+    fixed = (lasting > _LASTING * swept(grey)) & (lasting > _MIN_EDGE * length(scene).mean(0))
     fixed &= (length(halves).sum(0) > _MIN_TRAVEL) & (periphery(grey) > _OFF_CENTRE)
     return max_blur((box_blur(fixed.float(), 1) > 0.5).float(), 3)
 
 
-def is_overlay(paths: Paths, cameras: Tensor, height: int, width: int) -> Tensor:
-    """Whether each path (Tensor[K]) is an overlay that is too faint, or changes too much, for ``overlay_pixels``."""
-    known, middle = paths.known[:, None], centres(paths.boxes).mT  # [K, 2, T]
-    place = masked_mean(middle, known)
-    wander = masked_mean((middle - place[..., None]).norm(dim=1), paths.known)
+def is_overlay(boxes: Tensor, known: Tensor, cameras: Tensor, height: int, width: int) -> Tensor:
+    """Whether each track (Tensor[K]) is an overlay that is too faint, or changes too much, for ``overlay_pixels``."""
+    middle = centres(boxes).mT  # [K, 2, T]
+    place = masked_mean(middle, known[:, None])
+    wander = masked_mean((middle - place[..., None]).norm(dim=1), known)
     scene = (project(cameras, place.T) - place.T).norm(dim=1).T  # [K, T - 1]
-    travel = (scene * paths.known[:, 1:]).sum(1)
+    travel = (scene * known[:, 1:]).sum(1)
     outward = torch.maximum((2 * place[:, 0] / width - 1).abs(), (2 * place[:, 1] / height - 1).abs())
-    return (outward > _OFF_CENTRE) & (wander < (0.05 * travel).clamp(max=4))
+    return (outward > _OFF_CENTRE) & (wander < (_WANDER_SHARE * travel).clamp(max=_MAX_WANDER))

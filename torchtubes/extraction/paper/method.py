@@ -1,6 +1,6 @@
 """Puscas et al., "Unsupervised Tube Extraction using Transductive Learning and Dense Trajectories", ICCV 2015."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,16 +8,18 @@ from torch import Tensor
 
 from torchtubes.extraction.paper.chains import MIN_CHAIN_BOXES, link_proposals, merge_chains
 from torchtubes.motion import FLOW_STRIDE
-from torchtubes.motion.camera import corner_strength, fit_homographies, flow_matches
+from torchtubes.motion.camera import corner_strength, fit_cameras
 from torchtubes.motion.tracks import Votes, track_votes
 from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.svm import train_detectors
 from torchtubes.ops.votes import count_votes, density
 from torchtubes.runtime.hot import map_chunks, pad_for_compiler
 from torchtubes.runtime.stages import stage
-from torchtubes.streaming.window import Stages, Window, WindowTubes
+from torchtubes.streaming.window import Method, Stages, Window, WindowTubes
 
 _TRACK_SPACING = 5  # pixels
+_MATCH_CELL = 6  # flow pixels
+_MIN_CORNER = 0.001  # of the frame's strongest
 _COST = 1e-4
 _FEATURE_NORM = 20.0
 _MAX_DETECTORS = 16  # in each of the two stages
@@ -32,12 +34,27 @@ class FlowTubes(NamedTuple):
     thresholds: Tensor  # [T - 1]
 
 
-def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> WindowTubes:
+class PaperMethod(Method):
     """The composite tube, then the first stage's detection tubes, then the second's. Windows are independent."""
+
+    def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
+        return _paper_tubes(window, stages)
+
+
+class FlowTubesOnly(Method):
+    """The paper's method up to its first detector, the largest tube first. It shows what the detectors add."""
+
+    def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
+        boxes, spans, *_ = optical_flow_tubes(window, stages)
+        scores = 0.5 / torch.arange(1, len(boxes) + 1, device=boxes.device)
+        return WindowTubes(boxes, spans, scores[:, None] * spans, scores)
+
+
+def _paper_tubes(window: Window, stages: Stages) -> WindowTubes:
     flow_tubes = optical_flow_tubes(window, stages)
     count = len(flow_tubes.boxes)
     if count == 0:
-        return WindowTubes.none(window.forward, len(window.frames))
+        return WindowTubes.none(len(window.frames), window.frames.device)
 
     # A tube's own boxes join the proposals as its detector's positives. Only proposals can be detected.
     pool = torch.cat([flow_tubes.proposals, flow_tubes.boxes.transpose(0, 1)], 1)
@@ -58,20 +75,12 @@ def paper_tubes(window: Window, stages: Stages, previous: WindowTubes) -> Window
     return _rank([composite, first, second])
 
 
-def flow_tubes_only(window: Window, stages: Stages, previous: WindowTubes) -> WindowTubes:
-    """The method up to its first detector, the largest tube first. It shows what the detectors add."""
-    boxes, spans, *_ = optical_flow_tubes(window, stages)
-    scores = 0.5 / torch.arange(1, len(boxes) + 1, device=boxes.device)
-    return WindowTubes(boxes, spans, scores[:, None] * spans, scores)
-
-
 def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
-    frames, flow = window.frames, window.forward
+    frames, (flow, _) = window.frames, stages.flows(window.frames)
 
     def camera(frames: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         corners = corner_strength(F.avg_pool2d(frames.float().mean(1, keepdim=True), FLOW_STRIDE))
-        sources, targets, quality = flow_matches(flow, corners, FLOW_STRIDE, 6)
-        return fit_homographies(sources, targets, (quality > 0.001).float(), stages.generator)[0], corners > 0.001
+        return fit_cameras(flow, corners, _MATCH_CELL, stages.generator, _MIN_CORNER), corners > _MIN_CORNER
 
     with stage("camera"):
         cameras, textured = map_chunks(camera, stages.chunk, frames[:-1], flow)

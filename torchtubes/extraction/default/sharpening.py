@@ -1,44 +1,50 @@
 """From coarse motion saliency to a sharp foreground map, by what this window's own pixels say of its objects."""
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.extraction.default.recipe import Recipe
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow
 from torchtubes.ops.images import box_blur, length, max_blur, warp
 from torchtubes.ops.kernels import pad_edges
 from torchtubes.runtime.hot import hot, map_chunks
 
+_STRETCH = 64  # frames that share their classifiers
 _COLOUR_BINS = (16, 24, 24)
 _CHANGE_BINS = 12  # the last is for pixels whose background no other frame shows
 _OTHER_FRAMES = (-40, -16, -6, 6, 16, 40)
+_TOO_NEAR = 2  # frames, in which an object has not left its place
+_STILL = 0.2  # saliency
+_WEIGHT_UNIT = 1024
+_FAR_WEIGHT = 0.05  # of a pixel with no object near it, against 1 inside one
+_CHROMA_GAIN = 2.5
+_CHANGE_GAIN = 16  # bins for each unit of the change's square root
+_BIN_BLUR = 0.2  # of a colour bin's count, lent to each neighbour
+_MAX_LOG_RATIO = 4.0
+_CUE_WEIGHT, _MAX_CUES = 0.7, 3.0  # in log-odds
+_LEAST_PRIOR, _MOST_PRIOR, _PRIOR_BESIDE_MOTION = 0.02, 0.9, 0.2
+_LIKE_COLOUR = 0.06
+_OWN_WEIGHT = 0.3  # of a pixel, against 1 for each neighbour of its colour
+_SMOOTHING_ROUNDS = 3
 
 
-class Foreground(NamedTuple):
-    probability: Tensor  # [T, 1, H/2, W/2]: that a pixel belongs to a moving object
-    solid: Tensor  # the same less shadows and blur, which leaves holes in objects but opens the gaps between them
-
-
-def find_foreground(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: int, recipe: Recipe) -> Foreground:
-    """Sharpens the saliency, by using it as noisy labels for two histogram classifiers.
+def sharpen(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: int) -> tuple[Tensor, Tensor]:
+    """Uses the saliency as noisy labels for two histogram classifiers, and returns the probability and its solid part.
 
     One looks at colour, the other at the change from the same spot of the scene in other frames. A cue that says
-    nothing in this window thereby gets no say.
+    nothing in this stretch of the video thereby gets no say.
     """
     saliency = F.interpolate(saliency, scale_factor=2.0, mode="bilinear")
-    labels = map_chunks(_label_weights, chunk, saliency)
-    evidence, contrast = torch.zeros_like(saliency), saliency.new_ones(())
-    if recipe.colour_model:
-        evidence += _log_ratio(map_chunks(_colour_bins, chunk, colours), labels, _COLOUR_BINS)
-    if recipe.background_model:
-        bins, contrast = _background_change(colours, saliency, poses, chunk)
-        evidence += _log_ratio(bins, labels, (1, 1, _CHANGE_BINS)) * (bins < _CHANGE_BINS - 1)
-    probability = map_chunks(_combine, chunk, saliency, evidence, colours)
-    return Foreground(probability, probability * contrast)
+    changes, contrast = _background_change(colours, saliency, poses, chunk)
+    probability = []
+    stretches = (part.tensor_split(max(1, round(len(colours) / _STRETCH))) for part in (colours, saliency, changes))
+    for colour, salient, change in zip(*stretches, strict=True):
+        labels = map_chunks(_label_weights, chunk, salient)
+        evidence = _log_ratio(map_chunks(_colour_bins, chunk, colour), labels, _COLOUR_BINS)
+        evidence += _log_ratio(change, labels, (1, 1, _CHANGE_BINS)) * (change < _CHANGE_BINS - 1)
+        probability.append(map_chunks(_combine, chunk, salient, evidence, colour))
+    return torch.cat(probability), torch.cat(probability) * contrast
 
 
 @hot
@@ -46,13 +52,13 @@ def _label_weights(saliency: Tensor) -> Tensor:
     """Each pixel's weight as object and as background, in whole numbers so that sums are exact on any device."""
     label = (2 * saliency - 0.5).clamp(0, 1)
     nearby = box_blur(box_blur(F.avg_pool2d(label, 4), 4), 4)  # the background that matters is beside the objects
-    weight = 1024 * (F.interpolate(nearby, scale_factor=4.0) + 0.05)
+    weight = _WEIGHT_UNIT * (F.interpolate(nearby, scale_factor=4.0) + _FAR_WEIGHT)
     return (weight * torch.cat([label, 1 - label], 1)).round().int()
 
 
 @hot
 def _colour_bins(colours: Tensor) -> Tensor:
-    shares = torch.cat([colours[:, :1].sqrt(), (2.5 * colours[:, 1:]).tanh() / 2 + 0.5], 1).clamp(max=0.999)
+    shares = torch.cat([colours[:, :1].sqrt(), (_CHROMA_GAIN * colours[:, 1:]).tanh() / 2 + 0.5], 1).clamp(max=0.999)
     light, red, blue = ((share * count).int() for share, count in zip(shares.split(1, 1), _COLOUR_BINS, strict=True))
     return (light * _COLOUR_BINS[1] + red) * _COLOUR_BINS[2] + blue
 
@@ -66,9 +72,11 @@ def _log_ratio(bins: Tensor, labels: Tensor, shape: tuple[int, int, int]) -> Ten
     if shape[0] > 1:
         for dim in (1, 2, 3):
             padded = F.pad(counts, (0, 0) * (3 - dim) + (1, 1))
-            counts = counts + 0.2 * (padded.narrow(dim, 0, shape[dim - 1]) + padded.narrow(dim, 2, shape[dim - 1]))
+            counts = counts + _BIN_BLUR * (
+                padded.narrow(dim, 0, shape[dim - 1]) + padded.narrow(dim, 2, shape[dim - 1])
+            )
     shares = counts.flatten(1) / counts.sum((1, 2, 3))[:, None].clamp(min=1) + 1e-5
-    return (shares[0] / shares[1]).log().clamp(-4, 4)[bins]
+    return (shares[0] / shares[1]).log().clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)[bins]
 
 
 def _background_change(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: int) -> tuple[Tensor, Tensor]:
@@ -78,7 +86,7 @@ def _background_change(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: 
         The distance's bin, and its share of the largest distance nearby.
     """
     frames = torch.arange(len(colours), device=colours.device)
-    views = torch.cat([colours - colours.mean((2, 3), keepdim=True), saliency < 0.2], 1)
+    views = torch.cat([colours - colours.mean((2, 3), keepdim=True), saliency < _STILL], 1)
     inverses = torch.linalg.inv_ex(poses).inverse
 
     def change(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +94,7 @@ def _background_change(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: 
         for offset in _OTHER_FRAMES:
             others = (rows + offset).clamp(0, len(frames) - 1)
             homographies = (poses[others] @ inverses[rows]).float().nan_to_num(0, 0, 0)
-            least = _closer(least, here, views[others], homographies, (others - rows).abs() > 2)
+            least = _closer(least, here, views[others], homographies, (others - rows).abs() > _TOO_NEAR)
         return _describe_change(least)
 
     return map_chunks(change, chunk, frames)
@@ -96,7 +104,7 @@ def _background_change(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: 
 def _describe_change(distance: Tensor) -> tuple[Tensor, Tensor]:
     unknown = distance.isinf()
     distance = distance.masked_fill(unknown, 0)
-    bins = (16 * distance.sqrt()).clamp(max=_CHANGE_BINS - 2).masked_fill(unknown, _CHANGE_BINS - 1).int()
+    bins = (_CHANGE_GAIN * distance.sqrt()).clamp(max=_CHANGE_BINS - 2).masked_fill(unknown, _CHANGE_BINS - 1).int()
     contrast = distance / max_blur(box_blur(distance, 1), 2).clamp(min=1e-3)
     return bins, contrast.clamp(max=1).masked_fill(unknown, 1)
 
@@ -114,9 +122,8 @@ def _combine(saliency: Tensor, evidence: Tensor, colours: Tensor) -> Tensor:
     # The cues are not independent, so they count for less than in full, and alone they never make an object.
     # The plain inside of an object shows no motion, so beside motion the cues may make up for it.
     nearby = F.interpolate(box_blur(max_blur(F.avg_pool2d(saliency, 4), 3), 1), scale_factor=4.0, mode="bilinear")
-    probability = (
-        torch.maximum(0.02 + 0.88 * saliency, 0.2 * nearby).logit() + (0.7 * evidence).clamp(max=3)
-    ).sigmoid()
+    prior = torch.maximum(_LEAST_PRIOR + (_MOST_PRIOR - _LEAST_PRIOR) * saliency, _PRIOR_BESIDE_MOTION * nearby)
+    probability = (prior.logit() + (_CUE_WEIGHT * evidence).clamp(max=_MAX_CUES)).sigmoid()
     height, width = colours.shape[-2:]
 
     def neighbours(images: Tensor) -> list[Tensor]:
@@ -124,10 +131,12 @@ def _combine(saliency: Tensor, evidence: Tensor, colours: Tensor) -> Tensor:
         corners = [(3 + dy, 3 + dx) for step in (-3, -1, 1, 3) for dy, dx in ((step, 0), (0, step))]
         return [padded[..., top : top + height, left : left + width] for top, left in corners]
 
-    likeness = [(-((length(other - colours) / 0.06) ** 2)).clamp(min=-20).exp() for other in neighbours(colours)]
-    total = 0.3 + torch.stack(likeness).sum(0)
-    for _ in range(3):
-        mixed = 0.3 * probability
+    likeness = [
+        (-((length(other - colours) / _LIKE_COLOUR) ** 2)).clamp(min=-20).exp() for other in neighbours(colours)
+    ]
+    total = _OWN_WEIGHT + torch.stack(likeness).sum(0)
+    for _ in range(_SMOOTHING_ROUNDS):
+        mixed = _OWN_WEIGHT * probability
         for weight, other in zip(likeness, neighbours(probability), strict=True):
             mixed.addcmul_(weight, other)
         probability = mixed / total

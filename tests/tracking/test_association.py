@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from torchtubes.tracking.association import Detections, link_detections
+
+
+def link(objects, length=30, max_gap=20, device="cpu"):
+    """Each object maps a frame to (x, y, width, height, shade), or None. Returns the tracks that each one got."""
+    rows = [(t, number, *place) for t in range(length) for number, path in enumerate(objects) if (place := path(t))]
+    table = torch.tensor(rows, dtype=torch.float32, device=device).view(-1, 7)
+    boxes = torch.cat([table[:, 2:4], table[:, 2:4] + table[:, 4:6]], 1)
+    labels = link_detections(Detections(table[:, 0].long(), boxes, table[:, 6:], None), max_gap, 4.5)
+    return [labels[table[:, 1] == number].unique().tolist() for number in range(len(objects))]
+
+
+def test_two_like_objects_keep_their_tracks_through_a_merge(device):
+    apart = lambda t: not 12 <= t < 18  # noqa: E731
+    objects = [
+        lambda t: apart(t) and (3 * t, 0, 12, 30, 0.5),
+        lambda t: apart(t) and (90 - 3 * t, 2, 12, 30, 0.5),
+        lambda t: not apart(t) and (35, 0, 32, 32, 0.5),
+    ]
+    assert link(objects, device=device) == [[0], [1], [2]]
+
+
+def test_leaps_of_more_than_a_box_are_linked_by_colour():
+    objects = [lambda t, row=row: (14 * t, 9 * row, 10, 10, row / 3) for row in range(3)]
+    assert link(objects, length=8) == [[0], [1], [2]]
+
+
+def test_an_object_that_shrinks_behind_a_wall_is_the_one_that_comes_out():
+    def seen(t):
+        left, right = (2 * t, min(2 * t + 20, 50)) if t < 25 else (max(2 * t, 90), 2 * t + 20)
+        return right - left >= 4 and (left, 0, right - left, 30, 0.5)
+
+    assert link([seen], length=60) == [[0]]
+
+
+@pytest.mark.parametrize(("shade", "max_gap", "expected"), [(0.5, 20, [0]), (0.9, 20, [0, 1]), (0.5, 5, [0, 1])])
+def test_a_gap_is_crossed_only_by_the_same_look_and_in_time(shade, max_gap, expected):
+    walker = lambda t: not 10 <= t < 18 and (2 * t, 0, 15, 30, 0.5 if t < 10 else shade)  # noqa: E731
+    assert link([walker], max_gap=max_gap) == [expected]
+
+
+def test_hundreds_of_objects_each_get_a_track_and_none_get_none():
+    objects = [lambda t, n=n: (30 * (n % 20) + t, 30 * (n // 20), 10, 10, 0.5) for n in range(300)]
+    assert link(objects, length=4) == [[n] for n in range(300)]
+    assert link([]) == []

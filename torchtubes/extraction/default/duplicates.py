@@ -1,0 +1,22 @@
+"""Dropping the tubes that are another reading of a better tube's object."""
+
+import torch
+from torch import Tensor
+
+from torchtubes.extraction.default.evidence import PART_OVERLAP
+from torchtubes.ops.boxes import iom
+from torchtubes.ops.components import pad_groups
+from torchtubes.ops.linking import masked_mean
+from torchtubes.streaming.window import WindowTubes
+
+_MOSTLY = 0.5  # of a tube's boxes
+
+
+def is_duplicate(tubes: WindowTubes) -> Tensor:
+    """Whether most of each tube's boxes are part or whole of those of better tubes, as Tensor[K]."""
+    merit = (tubes.box_scores * tubes.visible).sum(1)  # the number of right boxes to expect
+    frames, rows = tubes.visible.T.nonzero().T
+    boxes = tubes.boxes[rows, frames]
+    rivals, merits = (pad_groups(part, frames, tubes.visible.shape[1])[frames] for part in (boxes, merit[rows]))
+    beaten = ((iom(boxes[:, None], rivals) > PART_OVERLAP) & (merits > merit[rows, None])).any(1)
+    return masked_mean(torch.zeros_like(tubes.visible).index_put((rows, frames), beaten), tubes.visible) >= _MOSTLY

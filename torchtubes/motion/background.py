@@ -1,0 +1,151 @@
+"""The empty scene, from aligned frames, and how far a frame differs from it. Images are RGB in 0..1."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange, reduce
+from torch import Tensor
+
+from torchtubes.ops.components import mask_components
+from torchtubes.ops.images import box_blur, closing, gradients, length, max_blur, middle
+
+_BLACK_LEVEL = 0.05  # added before ratios are taken, so that noise in the dark is no change of light
+_LIGHT_TOLERANCES = (0.15, 0.08, 0.05)  # of log gain; narrowing slowly keeps objects out of the fit
+_LIGHT_ROUGHNESS = 0.02  # light is smooth, so a log gain that differs this much from its neighbours' is not light
+_STEADY_LIGHT = 0.04  # the spread of the light's level, below which nothing is learnt from it
+_MAX_RESPONSE = 1.5  # times a pixel's brightness; more would explain away an object that arrives as the light changes
+_RESPONSE_TOLERANCES = (0.4, 0.2, 0.1)
+_CELL = 4  # pixels that choose their samples together
+_NOISE = 0.004  # one grey level
+_DISTINCT = 0.05  # colours this far apart show different things
+_AGREEING_SAMPLES = 5
+_GHOST_MARGIN = 0.3  # how much more of an outline the background must hold than the frames, as a share of it
+_REVEALED_SHARE = 1 / 6  # of the samples, at least, are taken to show the background
+_SPREAD_CLIP = 3.0  # samples further off than this many spreads show an object
+
+
+class Background(NamedTuple):
+    image: Tensor  # [1, 3, H, W]
+    spread: Tensor  # [1, 3, H, W]: how much each of `colour_axes` varies while nothing passes
+    response: Tensor  # [1, 3, H, W]: how the relit scene changes with the light's level, as when the sun comes out
+
+
+def colour_axes(images: Tensor) -> Tensor:
+    """Brightness, red against green and blue against yellow, whose noise is about independent."""
+    red, green, blue = images.unbind(1)
+    return torch.stack([(red + green + blue) / 3, (red - green) / 2, (blue - (red + green) / 2) / 2], 1)
+
+
+def estimate_background(samples: Tensor, earlier: Tensor | None = None) -> Background:
+    """Finds the scene behind the objects in ``samples`` (Tensor[S, 3, H, W]), which are in order of time.
+
+    Args:
+        earlier (Tensor[1, 3, H, W]): the scene before the samples. It may show what a resting object hides in all.
+    """
+    median = _median(samples[:: max(1, len(samples) // 8)])
+    samples, levels = relight(samples, median)
+    response = _light_response(samples, levels, median)
+    samples = samples - levels * response
+    image = _stillest(samples)
+    # The middle of three samples keeps what rests, and drops what passes.
+    moments = middle(samples[:-2:3], samples[1:-1:3], samples[2::3]) if len(samples) > 8 else samples
+    for moment in moments.split(1):
+        image = _without_ghosts(image, moment)
+    image, spread = _average_inliers(samples, image)
+    if earlier is not None:
+        image = _without_ghosts(image, relight(earlier, image)[0])
+    return Background(image, spread, response)
+
+
+def relight(images: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    """Brings ``images`` to the light of ``reference``, by a gain that varies smoothly and ignores objects.
+
+    Returns:
+        The images, and the logarithm of how much brighter they were (Tensor[B, 1, 1, 1]).
+    """
+    small, small_reference = (F.avg_pool2d(part, _CELL) + _BLACK_LEVEL for part in (images, reference))
+    ratios = (small.clamp(min=_NOISE) / small_reference.clamp(min=_NOISE)).log()
+    sparse = ratios[..., ::2, ::2].flatten(2).sort().values
+    overall = sparse[:, :, sparse.shape[2] // 2, None, None]
+    ratios = ratios - overall
+    smoothness = _agreement(ratios - box_blur(ratios, 1), _LIGHT_ROUGHNESS)
+    local = torch.zeros_like(ratios)
+    for tolerance in _LIGHT_TOLERANCES:
+        weights = smoothness * _agreement(ratios - local, tolerance)
+        sums = box_blur(box_blur(F.avg_pool2d(torch.cat([weights * ratios, weights], 1), 4, ceil_mode=True), 2), 1)
+        local = F.interpolate(sums[:, :3] / (sums[:, 3:] + 0.01), ratios.shape[2:], mode="bilinear")
+    dimming = F.interpolate((-overall - local).exp(), images.shape[2:], mode="bilinear")
+    return (images + _BLACK_LEVEL) * dimming - _BLACK_LEVEL, overall.mean(1, keepdim=True)
+
+
+def _light_response(samples: Tensor, levels: Tensor, median: Tensor) -> Tensor:
+    """The slope of a robust line through each pixel's colours, against the samples' ``levels`` of light."""
+    slope = torch.zeros_like(median)
+    if levels.std() < _STEADY_LIGHT:
+        return slope
+    fitted, limit = median, _MAX_RESPONSE * (median + _BLACK_LEVEL)
+    for tolerance in _RESPONSE_TOLERANCES:
+        weights = _agreement(samples - fitted, tolerance)
+        weights /= weights.sum(0)
+        offsets = levels - (weights * levels).sum(0)
+        slope = (weights * offsets * samples).sum(0) / ((weights * offsets.square()).sum(0) + _STEADY_LIGHT**2)
+        slope = slope.clamp(-limit, limit)
+        fitted = (weights * samples).sum(0) + offsets * slope
+    return slope
+
+
+def _agreement(errors: Tensor, tolerance: float) -> Tensor:
+    return 1 / (1 + (length(errors) / tolerance).square()).square()
+
+
+def _median(samples: Tensor) -> Tensor:
+    return rearrange(samples, "s c h w -> 1 c h w s").contiguous().sort().values[..., (len(samples) - 1) // 2]
+
+
+def _stillest(samples: Tensor) -> Tensor:
+    """In each cell, the look that most of the still samples share. A plain median keeps objects that linger."""
+    colours = colour_axes(samples)
+    steps = box_blur(F.avg_pool2d(length(colours.diff(dim=0)), _CELL), 1)
+    activity = torch.minimum(torch.cat([steps, steps[-1:]]), torch.cat([steps[:1], steps]))[:, 0]  # [S, h, w]
+    cells = F.avg_pool2d(colours, _CELL)
+    distances = box_blur(length(cells.transpose(0, 1)[None] - cells[:, :, None])[:, 0], 1)  # [S, S, h, w]
+    typical = (distances.clamp(max=_DISTINCT) / (activity + _NOISE).square()).sum(1).argmin(0)
+    from_typical = distances.gather(0, typical.expand(1, len(samples), -1, -1))
+    nearest = from_typical.argsort(dim=1, stable=True)[:, :_AGREEING_SAMPLES]
+    chosen = F.interpolate(nearest.transpose(0, 1).float(), samples.shape[2:]).long()
+    return _median(samples.gather(0, chosen.expand(-1, 3, -1, -1)))
+
+
+def edge_energy(images: Tensor) -> Tensor:
+    dx, dy = gradients(images)
+    return (dx.square() + dy.square()).sum(1, keepdim=True)
+
+
+def _without_ghosts(image: Tensor, other: Tensor) -> Tensor:
+    """Takes from ``other`` each region whose outline is in ``image`` alone: there ``image`` holds an object."""
+    differs = closing((box_blur(length(colour_axes(other - image)), 1) > _DISTINCT).float(), 2)
+    regions = max_blur(differs, 1)
+    outline = regions + max_blur(-differs, 2)
+    edges = edge_energy(other - image)
+    votes = torch.cat([edge_energy(image) - edge_energy(other), edges], 1) * outline / (edges.sqrt() + _DISTINCT / 2)
+    labels = mask_components(regions[0, 0] > 0).flatten() + 1
+    whole_votes = (votes[0].flatten(1) / _NOISE**2).long()  # whole numbers add up alike on any device
+    sums = torch.zeros_like(whole_votes).scatter_add(1, labels.expand(2, -1), whole_votes) * _NOISE**2
+    ghost = (sums[0] > _GHOST_MARGIN * (sums[1] + 1))[labels].view_as(regions)
+    return image.lerp(other, box_blur(max_blur(ghost.float(), 1), 1))
+
+
+def _average_inliers(samples: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
+    """Grows the spread from the closest samples outwards. Leaves and ripples widen it; objects lie too far off."""
+    errors = length(box_blur(F.avg_pool2d(colour_axes(samples - image).abs(), 2), 1))
+    level = errors.sort(0).values[max(0, int(_REVEALED_SHARE * len(samples)) - 1)]
+    for _ in range(2):
+        inliers = errors <= _SPREAD_CLIP * level + _NOISE
+        weights = inliers / inliers.sum(0)
+        level = (weights * errors).sum(0)
+    weights = F.interpolate(weights, samples.shape[2:])
+    image = reduce(weights * samples, "s c h w -> 1 c h w", "sum")
+    spread = box_blur(reduce(weights * colour_axes(samples - image).square(), "s c h w -> 1 c h w", "sum"), 1).sqrt()
+    usual = spread[..., ::_CELL, ::_CELL].flatten(2).sort().values
+    return image, torch.maximum(spread, usual[:, :, usual.shape[2] // 2, None, None])

@@ -1,0 +1,188 @@
+"""Linking boxes into tracks: first the surest links between neighbouring frames, then ever longer ones.
+
+Every round treats all frames at once. It measures each track's two ends, and joins ends to starts, the
+cheapest pair first. So the velocity that short tracks reveal decides the links across crossings and occlusions.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchtubes.ops.boxes import area, centres, iou, shift, sides
+from torchtubes.ops.components import graph_components
+
+_END_BOXES = 6  # from which an end's size, look and velocity are taken
+_FAR_BOXES = 18  # among which the last whole one is looked for
+_WHOLE = 0.8  # of their median area
+_POSITION_NOISE = 0.15  # of a box's side
+_SIZE_NOISE = 0.14  # of a box's side
+_GROWTH_NOISE = 0.05  # of a box's side, for each frame
+_PIXEL_NOISE = 1.0
+_SPEED_NOISE = 0.3  # of the distance travelled
+_LOOK_NOISE = 0.12
+_MIN_SPEED_SPREAD, _MAX_SPEED_SPREAD = 0.1, 1.0  # box sizes for each frame
+_FAST_SHARE = 0.9  # of the boxes move less than the speed spread
+_SURE_COST = 2.0
+_GAP_COST = 0.7  # for each e-fold of a gap's length
+_SHORT_GAP = 4  # frames. Only tracks of full length may be linked over more: scraps would match anything
+_NO_OVERLAP_COST = 5.0
+# Each round's shares of the longest gap and of the highest cost.
+_ROUNDS = ((0.0, 0.4), (0.0, 0.6), (0.15, 0.7), (1.0, 0.8), (1.0, 1.0), (1.0, 1.0))
+# What is left of tracks of full length, where one ends just as another begins, is most likely one object.
+_LAST_ROUND, _LAST_ROUND_WITH_FLOW = (0.15, 1.2), (0.15, 3.0)
+
+
+class Detections(NamedTuple):
+    """D boxes, in order of frame."""
+
+    frames: Tensor  # [D]
+    boxes: Tensor  # [D, 4]
+    looks: Tensor  # [D, C], in 0..1: values that stay about the same for one object
+    velocities: Tensor | None  # [D, 2], in pixels for each frame, if flow has measured them
+
+
+class _Ends(NamedTuple):
+    """One end of each of K tracks."""
+
+    rows: Tensor  # [K]: its detection
+    frames: Tensor  # [K]
+    times: Tensor  # [K]: the frame of the box that it is measured at
+    full_length: Tensor  # [K]: whether the track has enough boxes to measure it well
+    boxes: Tensor  # [K, 4]
+    sides: Tensor  # [K, 2]
+    velocities: Tensor  # [K, 2]
+    speed_variances: Tensor  # [K, 2]
+    looks: Tensor  # [K, C]
+
+    def at(self, index: Tensor) -> "_Ends":
+        return _Ends(*(part[index] for part in self))
+
+
+def link_detections(detections: Detections, max_gap: int, max_cost: float) -> Tensor:
+    """Numbers each detection's track from 0, as Tensor[D].
+
+    Args:
+        max_gap: the most frames between two linked boxes.
+        max_cost: the highest cost of a link, which is about its negative log-likelihood.
+    """
+    rows = torch.arange(len(detections.frames), device=detections.frames.device)
+    following, preceding = rows.clone(), rows.clone()  # an end points to itself
+    with_flow = detections.velocities is not None
+    spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if with_flow else _speed_spread(detections)
+    for gap_share, cost_share in (*_ROUNDS, _LAST_ROUND_WITH_FLOW if with_flow else _LAST_ROUND):
+        ends, starts = (
+            _measure(detections, (outward == rows).nonzero()[:, 0], inward, spread, from_whole=gap_share == 1)
+            for outward, inward in ((following, preceding), (preceding, following))
+        )
+        if cost_share > 1:
+            ends, starts = (side.at(side.full_length.nonzero()[:, 0]) for side in (ends, starts))
+        earlier, later = _best_links(ends, starts, max(1, round(gap_share * max_gap)), cost_share * max_cost, with_flow)
+        following[earlier], preceding[later] = later, earlier
+    first = graph_components(len(rows), rows, following)
+    return ((first == rows).cumsum(0) - 1)[first]
+
+
+def _speed_spread(detections: Detections) -> Tensor:
+    """How fast a box may be going before anything is known of it, from a trial round. Time-lapse objects leap."""
+    rows = torch.arange(len(detections.frames), device=detections.frames.device)
+    single = _measure(detections, rows, rows, detections.boxes.new_full((), _MAX_SPEED_SPREAD))
+    earlier, later = (single.at(index) for index in _best_links(single, single, 1, _SURE_COST, False))
+    distances = (centres(later.boxes) - centres(earlier.boxes)).norm(dim=1) / area(earlier.boxes).sqrt()
+    speeds = torch.cat([distances / (later.frames - earlier.frames), detections.boxes.new_zeros(1)]).sort().values
+    return speeds[int(_FAST_SHARE * len(speeds))].clamp(_MIN_SPEED_SPREAD, _MAX_SPEED_SPREAD)
+
+
+def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tensor, from_whole: bool = False) -> _Ends:
+    """``from_whole`` passes over the last boxes of an object that is going behind something: they shrink and slow."""
+    members = [_last_whole(detections.boxes, rows, inward) if from_whole else rows]
+    for _ in range(_END_BOXES - 1):
+        members.append(inward[members[-1]])
+    near = torch.stack(members, 1)  # [K, boxes]; a short track repeats its far end
+    boxes, times = detections.boxes[near], detections.frames[near]
+    size = sides(boxes).sort(1).values[:, _END_BOXES // 2].clamp(min=1)
+
+    # The velocity weighs the track's own travel against what was expected of it.
+    expected = 0 if detections.velocities is None else detections.velocities[near].mean(1)
+    prior = 1 / (spread.square() * size[:, :1] * size[:, 1:])
+    span, travel = times[:, :1] - times[:, -1:], centres(boxes[:, 0]) - centres(boxes[:, -1])
+    noise = 2 * _position_variance(size)
+    variances = 1 / (prior + span.square() / noise)
+    return _Ends(
+        rows=rows,
+        frames=detections.frames[rows],
+        times=times[:, 0],
+        full_length=members[-1] != members[-2],
+        boxes=boxes[:, 0],
+        sides=size,
+        velocities=variances * (prior * expected + span * travel / noise),
+        speed_variances=variances,
+        looks=detections.looks[near].mean(1),
+    )
+
+
+def _last_whole(boxes: Tensor, rows: Tensor, inward: Tensor) -> Tensor:
+    members = [rows]
+    for _ in range(_FAR_BOXES - 1):
+        members.append(inward[members[-1]])
+    far = torch.stack(members, 1)
+    areas = area(boxes[far])
+    whole = areas >= _WHOLE * areas.sort(1).values[:, _FAR_BOXES // 2, None]
+    return far.gather(1, whole.byte().argmax(1, keepdim=True))[:, 0]
+
+
+def _position_variance(size: Tensor) -> Tensor:
+    return (_POSITION_NOISE * size + _PIXEL_NOISE).square()
+
+
+def _best_links(ends: _Ends, starts: _Ends, max_gap: int, max_cost: float, with_flow: bool) -> tuple[Tensor, Tensor]:
+    """Pairs ends with starts one to one, the cheapest first, and returns their detections."""
+    # Starts are in order of time, so each end's possible partners are one range of them.
+    reach = torch.where(ends.full_length, max_gap, min(max_gap, _SHORT_GAP))
+    first, stop = (torch.searchsorted(starts.frames, ends.frames + ahead, right=True) for ahead in (0, reach))
+    end = torch.repeat_interleave(stop - first)
+    start = torch.arange(len(end), device=end.device) + (stop - (stop - first).cumsum(0))[end]
+
+    costs, order = _link_costs(ends.at(end), starts.at(start), with_flow).sort(stable=True)
+    order = order[costs < max_cost]
+    end, start = end[order], start[order]
+    chosen, free = torch.zeros_like(end, dtype=torch.bool), torch.ones_like(end, dtype=torch.bool)
+    while free.any():  # each pass takes the pairs that are each other's cheapest
+        chosen |= _comes_first(end, free, len(ends.rows)) & _comes_first(start, free, len(starts.rows))
+        free = ~(_is_taken(end, chosen, len(ends.rows)) | _is_taken(start, chosen, len(starts.rows)))
+    pairs = chosen.nonzero()[:, 0]
+    return ends.rows[end[pairs]], starts.rows[start[pairs]]
+
+
+def _comes_first(owners: Tensor, free: Tensor, count: int) -> Tensor:
+    places = torch.arange(len(owners), device=owners.device).masked_fill(~free, len(owners))
+    return free & (owners.new_full((count,), len(owners)).scatter_reduce(0, owners, places, "amin")[owners] == places)
+
+
+def _is_taken(owners: Tensor, chosen: Tensor, count: int) -> Tensor:
+    return owners.new_zeros(count).scatter_add(0, owners, chosen.long())[owners] > 0
+
+
+def _link_costs(ends: _Ends, starts: _Ends, with_flow: bool) -> Tensor:
+    gap = (starts.times - ends.times)[:, None]
+    size, resized = (ends.sides + starts.sides) / 2, (starts.sides - ends.sides).square()
+    variance = 1 / (1 / ends.speed_variances + 1 / starts.speed_variances)
+    velocity = variance * (ends.velocities / ends.speed_variances + starts.velocities / starts.speed_variances)
+    wander = (_SPEED_NOISE * velocity.norm(dim=1, keepdim=True)).square()
+    expected = shift(ends.boxes, gap * velocity)
+
+    # Each is a squared error over its variance. When one edge of a box moves, its centre goes half as far.
+    missed = (centres(starts.boxes) - centres(expected)).square()
+    position = missed / (2 * _position_variance(size) + resized / 4 + gap.square() * (2 * variance + wander))
+    turn = (starts.velocities - ends.velocities).square() / (ends.speed_variances + starts.speed_variances + 2 * wander)
+    growth = resized / ((_SIZE_NOISE * size + _PIXEL_NOISE).square() + (_GROWTH_NOISE * gap * size).square() + wander)
+    look = (starts.looks - ends.looks).square().mean(1) / _LOOK_NOISE**2
+    # Turns and changes of shape have long tails: animals dart, and parts get hidden.
+    costs = position.sum(1) / 2 + turn.sum(1).log1p() / 2 + 2 * (growth.sum(1) / 4).log1p() + look
+
+    gap = starts.frames - ends.frames
+    if with_flow:  # flow says where a box went, however it changed its shape
+        by_overlap = _NO_OVERLAP_COST * (1 - iou(expected, starts.boxes)) + turn.sum(1).log1p() / 2
+        costs = torch.where(gap == 1, torch.minimum(costs, by_overlap), costs)
+    too_far = (gap > _SHORT_GAP) & ~starts.full_length
+    return (costs + _GAP_COST * gap.log()).masked_fill(too_far, torch.inf)
