@@ -21,7 +21,7 @@ _PAIRS_AT_ONCE = 4
 class UntrainedFlow(nn.Module):
     """Costs what ``network`` costs, but answers with the weight-free flow of the most similar pair in ``frames``.
 
-    An untrained network's own flow reads as a cut at every frame, which would leave the later stages nothing to do.
+    An untrained network's own flow is noise, which would leave the later stages no objects to work on.
     The answers are worked out here, beforehand, so that only a look-up is timed with the network.
     """
 
