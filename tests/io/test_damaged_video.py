@@ -12,6 +12,7 @@ from PIL import Image
 import torchtubes
 from torchtubes.errors import InputError
 from torchtubes.io.video import open_video, read_frames
+from torchtubes.streaming.feed import Reading, feed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is damaged")
 
@@ -124,6 +125,12 @@ def test_range_and_stride_keep_their_frames(lossy):
     assert read_all(lossy, start_seconds=1.6)[0].info.damaged == ()
     with pytest.raises(InputError, match="damaged in all the chosen frames, from 11 to 13"):
         read_all(lossy, start_seconds=1.1, end_seconds=1.4)
+
+
+@pytest.mark.parametrize(("stride", "expected"), [(1, [16]), (3, [18]), (9, [])])
+def test_frames_across_a_loss_are_no_neighbours(lossy, stride, expected):
+    parts = feed([Reading(open_video(lossy, stride=stride))], torch.device("cpu"))
+    assert [frame.number for part in parts for frame in part if frame.after_loss] == expected
 
 
 def test_decord_is_not_given_a_file_that_is_known_to_be_damaged(lossy):

@@ -39,6 +39,9 @@ class Reading:
     indices: list[int] = field(default_factory=list)
     timestamps: list[float] = field(default_factory=list)
 
+    def follows_loss(self, row: int) -> bool:
+        return row > 0 and self.indices[row] - self.indices[row - 1] > self.video.selection.stride
+
 
 class Frame(NamedTuple):
     video: int
@@ -67,7 +70,7 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Fra
                 with stage("resize"):
                     frames = resize(chunk.frames.to(device, non_blocking=device.type == "cuda"), size).contiguous()
                 yield [
-                    Frame(number, row, index, seconds, False, pixels)
+                    Frame(number, row, index, seconds, reading.follows_loss(row), pixels)
                     for row, (index, seconds, pixels) in enumerate(
                         zip(chunk.indices, times, frames, strict=True), first
                     )
