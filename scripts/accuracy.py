@@ -78,9 +78,9 @@ def main() -> None:
 
     for label, held_out in (("Tuning clips", False), ("Held out", True)):
         if chosen := [scores for name, scores in clips.items() if (name in HELD_OUT) == held_out]:
-            print(f"\n{label}: the share of boxes that are right, by their tube's score")
+            print(f"\n| {label} | Their tubes' mean score | Share right |\n|---|---:|---:|")
             for point in Scores.pool(chosen).calibration(5):
-                print(point)
+                row(f"{point.boxes} boxes", [point.score, point.share_right])
 
 
 if __name__ == "__main__":

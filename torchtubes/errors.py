@@ -19,3 +19,7 @@ class DeviceError(TorchtubesError, RuntimeError):
 
 class WeightsError(TorchtubesError, RuntimeError):
     """A network's weights are missing or unreadable."""
+
+
+class NotFiniteError(TorchtubesError, ArithmeticError):
+    """A stage gave infinity or NaN, even in float32."""

@@ -12,7 +12,10 @@ import torchtubes
 from torchtubes import TubeExtractor
 from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.demo.scene import make_scene
-from torchtubes.errors import InputError
+from torchtubes.errors import InputError, NotFiniteError
+from torchtubes.motion.inverse_search import InverseSearchFlow
+from torchtubes.proposals import SelectiveSearch
+from torchtubes.runtime.precision import Network
 from torchtubes.streaming.feed import working_size
 from torchtubes.streaming.window import Windowing, WindowTubes
 
@@ -193,3 +196,29 @@ def test_a_fixed_camera_needs_no_flow_and_makes_its_tensors_on_the_frames_device
     extractor = TubeExtractor(method=method, flow=NoFlow())
     with strict_devices():
         assert int(extractor(frames).keep.sum()) == 2
+
+
+@pytest.mark.parametrize("stage", ["flow", "features"])
+def test_a_stage_that_overflows_is_redone_in_float32_or_fails_by_name(stage):
+    class Overflowing(Network):
+        def __init__(self, even_in_float32):
+            super().__init__()
+            self.inner = InverseSearchFlow() if stage == "flow" else HogColourFeatures()
+            self.always = even_in_float32
+
+        def forward(self, *inputs):
+            result = self.inner(*inputs)
+            if self.always or self.precision != torch.float32:
+                result[0][0, 0] = torch.nan if stage == "flow" else torch.inf
+            return result
+
+    def extract(**change):
+        search = SelectiveSearch(size=64, spaces=["lab"], scales=[32], max_boxes=50)
+        options = {"flow": "inverse-search", "features": "hog", "proposals": search, "precision": torch.float16}
+        return TubeExtractor("paper", **options | change)(clip(5))
+
+    redone = extract(**{stage: Overflowing(False)})
+    assert len(redone) > 0
+    assert torch.equal(redone.boxes, extract().boxes)
+    with pytest.raises(NotFiniteError, match=f"In .*, the {stage} stage"):
+        extract(**{stage: Overflowing(True)})

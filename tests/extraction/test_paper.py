@@ -6,7 +6,7 @@ from torchtubes import TubeExtractor
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.evaluation.metrics import score_tubes
 from torchtubes.extraction.paper.chains import link_proposals, merge_chains
-from torchtubes.extraction.paper.method import _split
+from torchtubes.extraction.paper.method import _motion_inside, _rank, _split
 from torchtubes.motion.tracks import Votes
 from torchtubes.ops.boxes import area, iom, iou
 from torchtubes.ops.votes import count_votes
@@ -88,3 +88,15 @@ def test_the_composite_comes_first_has_a_proposal_in_every_frame_and_is_the_only
     assert len(tubes) > 1
     assert tubes.visible.all()
     assert score_tubes(tubes, truth).mbao(1) > 0.5
+
+
+def test_the_composite_is_not_kept_when_it_holds_no_more_motion_than_chance():
+    points = 100 * torch.rand(3, 500, 2)
+    boxes, cast = torch.tensor([20.0, 20, 70, 70]).expand(4, 4), torch.ones(3, 500, dtype=torch.bool)
+    groups = [(boxes[None], torch.full((1, 4), 5.0))] * 3
+    scattered, gathered = (
+        _rank(groups, _motion_inside(boxes, Votes(places, places, cast), 100**2)).scores
+        for places in (points, 30 + points / 3)
+    )
+    assert 0.5 > scattered[0] > scattered[1] > scattered[2]
+    assert gathered[0] > 0.9

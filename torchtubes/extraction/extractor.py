@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Self, overload
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.appearance.networks import AlexNetFeatures, TimmFeatures
-from torchtubes.errors import InputError
+from torchtubes.errors import InputError, NotFiniteError
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.method import DefaultMethod
 from torchtubes.extraction.paper.method import PaperMethod
@@ -22,7 +23,7 @@ from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.raft import RaftFlow
 from torchtubes.proposals import SelectiveSearch
 from torchtubes.runtime.hot import Compiler, compiling
-from torchtubes.runtime.precision import Network
+from torchtubes.runtime.precision import run_finite, set_precision
 from torchtubes.settings import Settings, resolve_device
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stitch import Stitcher
@@ -87,9 +88,8 @@ class TubeExtractor(nn.Module):
         self.chunk_frames: int | None = None  # overrides the memory budget
         self.compiler: Compiler | None = None
         self.register_buffer("_anchor", torch.empty(0, device="cpu"), persistent=False)
-        for stage in self.modules():
-            if isinstance(stage, Network) and precision is not None:
-                stage.precision = precision
+        if precision is not None:
+            set_precision(self, precision)
         self.eval().requires_grad_(False)
 
     def _load(self, name: str, folder: str | os.PathLike[str] | None) -> Any:
@@ -196,12 +196,16 @@ class TubeExtractor(nn.Module):
                 progress(len(part))
 
         stitchers = [Stitcher() for _ in readings]
-        stages = Stages(self.flow, self.proposals, self.features, torch.Generator(), self.chunk, explain)
+        flow, features = partial(run_finite, self.flow, "flow"), partial(run_finite, self.features, "features")
+        stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, explain)
         windowing = self.method.windowing
         steps = skip_still_frames(compare_frames(frames(), self.chunk), windowing.max_skip_seconds)
         memory: dict[str, Any] = {}
         for video, rows, window, starts_shot in windows(steps, windowing):
             stages.generator.manual_seed(self.settings.seed)
             memory = {} if starts_shot else memory
-            stitchers[video].add(rows, window.shared, self.method(window, stages, memory))
+            try:
+                stitchers[video].add(rows, window.shared, self.method(window, stages, memory))
+            except NotFiniteError as error:
+                raise NotFiniteError(f"In {readings[video].video.name}, {error}.") from None
         return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

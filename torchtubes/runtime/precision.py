@@ -1,7 +1,14 @@
 """Where reduced precision is allowed: inside networks, never on coordinates."""
 
+import copy
+from typing import Any
+
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from torchtubes.errors import NotFiniteError
+from torchtubes.runtime.hot import compiling
 
 
 class Network(nn.Module):
@@ -19,3 +26,26 @@ class Network(nn.Module):
 
     def freeze(self) -> None:
         self.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
+
+
+def set_precision(module: nn.Module, precision: torch.dtype) -> nn.Module:
+    for part in module.modules():
+        if isinstance(part, Network):
+            part.precision = precision
+    return module
+
+
+def run_finite(stage: nn.Module, name: str, *inputs: Any) -> Any:
+    """Calls ``stage``, and once more in float32 if its result overflows, which in float16 a bright frame can cause."""
+
+    def is_finite(result: Any) -> bool:
+        return bool(torch.stack([part.isfinite().all() for part in tree_leaves(result)]).all())
+
+    if is_finite(result := stage(*inputs)):
+        return result
+    with compiling(None):
+        if is_finite(result := set_precision(copy.deepcopy(stage), torch.float32)(*inputs)):
+            return result
+    raise NotFiniteError(
+        f"the {name} stage gave infinity or NaN, even in float32. Check its weights, or choose another"
+    )

@@ -10,9 +10,9 @@ from torchtubes.extraction.paper.chains import MIN_CHAIN_BOXES, link_proposals, 
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import corner_strength, fit_cameras
 from torchtubes.motion.tracks import Votes, track_votes
-from torchtubes.ops.boxes import iou, take
+from torchtubes.ops.boxes import area, iou, take
 from torchtubes.ops.svm import train_detectors
-from torchtubes.ops.votes import count_votes, density
+from torchtubes.ops.votes import contains, count_votes, density
 from torchtubes.runtime.hot import map_chunks, pad_for_compiler
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.window import Method, Stages, Window, WindowTubes
@@ -21,6 +21,7 @@ _TRACK_SPACING = 5  # pixels
 _MATCH_CELL = 6  # flow pixels
 _MIN_CORNER = 0.001  # of the frame's strongest
 _COST = 1e-4
+_MIN_VOTES = 10  # a frame with fewer says little of where the motion is
 _FEATURE_NORM = 20.0
 _MAX_DETECTORS = 16  # in each of the two stages
 
@@ -72,7 +73,9 @@ def _paper_tubes(window: Window, stages: Stages) -> WindowTubes:
 
     margins, winner = first[1].max(0, keepdim=True)
     composite = take(first[0].transpose(0, 1), winner.T).transpose(0, 1), margins
-    return _rank([composite, first, second])
+    return _rank(
+        [composite, first, second], _motion_inside(composite[0][0], flow_tubes.votes, window.frames[0, 0].numel())
+    )
 
 
 def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
@@ -120,12 +123,19 @@ def _split(tubes: Tensor, votes: Votes, thresholds: Tensor, chunk: int) -> tuple
     return tubes[longest // piece.shape[1]], spans[longest]
 
 
-def _rank(groups: list[tuple[Tensor, Tensor]]) -> WindowTubes:
-    """Gives each group its own band of scores, so that only the composite is kept and the groups stay in order."""
+def _motion_inside(boxes: Tensor, votes: Votes, frame_area: int) -> Tensor:
+    """The share of the moving tracks that ``boxes`` (Tensor[T, 4]) hold, beyond what their size would by chance."""
+    inside = (contains(boxes[:-1, None], votes.sources)[:, 0] & votes.cast).sum(1)
+    chance = area(boxes[:-1]) / frame_area * votes.cast.sum(1)
+    return ((inside - chance) / (votes.cast.sum(1) - chance + _MIN_VOTES)).mean().clamp(0, 1)
+
+
+def _rank(groups: list[tuple[Tensor, Tensor]], motion_inside: Tensor) -> WindowTubes:
+    """Gives each group its own band of scores, so that they stay in order and only the composite can be kept.
+
+    A detector always has a best box, so its margins cannot tell whether the composite is on an object. Motion can.
+    """
     boxes, margins = (torch.cat(parts) for parts in zip(*groups, strict=True))
-    bands = ((0.5, 1.0), (0.125, 0.25), (0.0, 0.125))
-    scores = [
-        low + (high - low) * group[1].nan_to_num(neginf=-1).mean(1).sigmoid()
-        for (low, high), group in zip(bands, groups, strict=True)
-    ]
-    return WindowTubes(boxes, margins.isfinite(), margins.sigmoid(), torch.cat(scores))
+    first, second = (group[1].nan_to_num(neginf=-1).mean(1).sigmoid() for group in groups[1:])
+    scores = torch.cat([(1 + 3 * motion_inside[None]) / 4, (1 + first) / 8, second / 8])
+    return WindowTubes(boxes, margins.isfinite(), margins.sigmoid(), scores)
