@@ -15,6 +15,7 @@ from torchtubes.ops.components import graph_components
 _END_BOXES = 6  # from which an end's size, look and velocity are taken
 _FAR_BOXES = 18  # among which the last whole one is looked for
 _WHOLE = 0.8  # of their median area
+_CLEAR = 0.7  # of their best quality
 _POSITION_NOISE = 0.15  # of a box's side
 _SIZE_NOISE = 0.14  # of a box's side
 _GROWTH_NOISE = 0.05  # of a box's side, for each frame
@@ -38,6 +39,7 @@ class Detections(NamedTuple):
 
     frames: Tensor  # [D]
     boxes: Tensor  # [D, 4]
+    quality: Tensor  # [D], in 0..1
     looks: Tensor  # [D, C], in 0..1: values that stay about the same for one object
     velocities: Tensor | None  # [D, 2], in pixels for each frame, if flow has measured them
 
@@ -72,7 +74,7 @@ def link_detections(detections: Detections, max_gap: int, max_cost: float) -> Te
     spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if with_flow else _speed_spread(detections)
     for gap_share, cost_share in (*_ROUNDS, _LAST_ROUND_WITH_FLOW if with_flow else _LAST_ROUND):
         ends, starts = (
-            _measure(detections, (outward == rows).nonzero()[:, 0], inward, spread, from_whole=gap_share == 1)
+            _measure(detections, (outward == rows).nonzero()[:, 0], inward, spread, from_whole=cost_share >= 1 or gap_share == 1)
             for outward, inward in ((following, preceding), (preceding, following))
         )
         if cost_share > 1:
@@ -95,7 +97,7 @@ def _speed_spread(detections: Detections) -> Tensor:
 
 def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tensor, from_whole: bool = False) -> _Ends:
     """``from_whole`` passes over the last boxes of an object that is going behind something: they shrink and slow."""
-    members = [_last_whole(detections.boxes, rows, inward) if from_whole else rows]
+    members = [_last_whole(detections, rows, inward) if from_whole else rows]
     for _ in range(_END_BOXES - 1):
         members.append(inward[members[-1]])
     near = torch.stack(members, 1)  # [K, boxes]; a short track repeats its far end
@@ -121,13 +123,14 @@ def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tenso
     )
 
 
-def _last_whole(boxes: Tensor, rows: Tensor, inward: Tensor) -> Tensor:
+def _last_whole(detections: Detections, rows: Tensor, inward: Tensor) -> Tensor:
     members = [rows]
     for _ in range(_FAR_BOXES - 1):
         members.append(inward[members[-1]])
     far = torch.stack(members, 1)
-    areas = area(boxes[far])
+    areas, quality = area(detections.boxes[far]), detections.quality[far]
     whole = areas >= _WHOLE * areas.sort(1).values[:, _FAR_BOXES // 2, None]
+    whole &= quality >= _CLEAR * quality.amax(1, keepdim=True)
     return far.gather(1, whole.byte().argmax(1, keepdim=True))[:, 0]
 
 

@@ -59,7 +59,7 @@ def link_tracks(
     velocities = None if evidence.flows is None else (shifts[:, :2] - shifts[:, 2:]) / 2
     # Quality counts as a look, so that a clear object's track does not run on into scraps.
     looks = torch.cat([_colours(sightings, window.frames, evidence, chunk), quality[:, None]], 1)
-    detections = Detections(frames, boxes, looks, velocities)
+    detections = Detections(frames, boxes, quality, looks, velocities)
     # Frames are skipped only while nothing moves, so the ones that are left are the better clock for motion.
     frame_rate = (len(window.seconds) - 1) / float(window.seconds[-1])
     max_gap = max(_MIN_GAP_FRAMES, round(settings.max_hidden_seconds * frame_rate))
