@@ -178,7 +178,7 @@ def test_a_method_of_ones_own_gets_windows_and_a_memory_for_each_shot():
 def test_an_explanation_holds_the_steps_behind_the_tubes():
     seen = []
     tubes = TubeExtractor("offline")(clip(), explain=seen.append)
-    assert [step.evidence.witness for step in seen] == ["flow", "outline"]
+    assert [step.evidence.witness for step in seen] == ["flow"]
     flow = seen[0]
     assert flow.indices == list(range(10))
     assert flow.evidence.cameras[:, 0, 2].tolist() == pytest.approx([-2.4] * 9, abs=0.2)

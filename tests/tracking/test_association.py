@@ -9,7 +9,9 @@ def link(objects, length=30, max_gap=20, device="cpu"):
     rows = [(t, number, *place) for t in range(length) for number, path in enumerate(objects) if (place := path(t))]
     table = torch.tensor(rows, dtype=torch.float32, device=device).view(-1, 7)
     boxes = torch.cat([table[:, 2:4], table[:, 2:4] + table[:, 4:6]], 1)
-    labels = link_detections(Detections(table[:, 0].long(), boxes, 1 + 0 * table[:, 0], table[:, 6:], None), max_gap, 4.5)
+    labels = link_detections(
+        Detections(table[:, 0].long(), boxes, 1 + 0 * table[:, 0], table[:, 6:], None), max_gap, 4.5
+    )
     return [labels[table[:, 1] == number].unique().tolist() for number in range(len(objects))]
 
 

@@ -74,7 +74,13 @@ def link_detections(detections: Detections, max_gap: int, max_cost: float) -> Te
     spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if with_flow else _speed_spread(detections)
     for gap_share, cost_share in (*_ROUNDS, _LAST_ROUND_WITH_FLOW if with_flow else _LAST_ROUND):
         ends, starts = (
-            _measure(detections, (outward == rows).nonzero()[:, 0], inward, spread, from_whole=cost_share >= 1 or gap_share == 1)
+            _measure(
+                detections,
+                (outward == rows).nonzero()[:, 0],
+                inward,
+                spread,
+                from_whole=cost_share >= 1 or gap_share == 1,
+            )
             for outward, inward in ((following, preceding), (preceding, following))
         )
         if cost_share > 1:

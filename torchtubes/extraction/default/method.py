@@ -55,7 +55,8 @@ class DefaultMethod(Method):
 
         found = [WindowTubes.none(len(frames), frames.device)]
         for evidence in self.witnesses(frames, stages, memory, self.settings):
-            found.append(self._tubes(window, evidence, previous, stages))
+            if not (evidence.last_resort and any((tubes.scores >= KEEP_SCORE).any() for tubes in found)):
+                found.append(self._tubes(window, evidence, previous, stages))
         with stage("linking"):
             tubes = WindowTubes(*(torch.cat(parts) for parts in zip(*found, strict=True)))
             tubes = tubes.select(tubes.scores >= self.settings.min_score)
