@@ -32,7 +32,7 @@ def open_grid(page, address, count):
 def open_player(page, address):
     page.goto(f"{address}#overview")
     page.click("a.video")
-    expect(page.locator(".position")).to_have_text("Frame 0")
+    expect(page.locator(".position")).to_have_text("Frame 0 0:00.00")
 
 
 def drag(page, start, end):
@@ -117,7 +117,7 @@ def test_correcting_with_keys_and_the_pointer(page, serve, tmp_path):
     moved = {frame: walker(frame) for frame in range(1, 9)} | {3: pytest.approx([25, 6, 45, 31], abs=0.3)}
     assert exported(results) == {("a", 1): ("object", moved), ("a", 4): ("object", {9: walker(9)})}
     press(page, "Escape", "Home", " ")
-    expect(page.locator(".position")).to_have_text("Frame 9")
+    expect(page.locator(".position")).to_have_text("Frame 9 0:00.36")
 
 
 def test_edits_that_no_longer_fit_are_shown_and_handed_on(page, serve, tmp_path):

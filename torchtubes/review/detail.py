@@ -51,9 +51,12 @@ def video(collection: Collection, video: str) -> dict[str, Any]:
 
 def clock(collection: Collection, video: str) -> dict[str, Any]:
     tubes = collection.video(video).tubes
+    times = (
+        tubes.frames.double() / tubes.video.fps if tubes.timestamps is None and tubes.video.fps else tubes.timestamps
+    )
     return {
         "frames": tubes.frames.tolist(),
-        "timestamps": None if tubes.timestamps is None else tubes.timestamps.tolist(),
+        "timestamps": None if times is None else times.tolist(),
     }
 
 

@@ -28,19 +28,22 @@ export class Timeline {
     this.ruler.title = "Drag to scrub. Scroll to zoom.";
   }
 
-  /** Packs the tubes into as few lanes as hold them side by side. */
+  /** Packs the tubes into as few lanes as hold them side by side, with the rejected ones below the rest. */
   arrange(tubes) {
-    const ends = [];
     const spans = tubes.map((tube) => ({ tube, start: tube.runs[0][0], stop: tube.runs.at(-1)[1] }));
-    this.bars = spans
-      .sort((a, b) => a.start - b.start)
-      .map((span) => {
-        const free = ends.findIndex((end) => end <= span.start);
+    this.bars = spans.sort((a, b) => a.start - b.start);
+    let lanes = 0;
+    for (const rejected of [false, true]) {
+      const ends = [];
+      for (const bar of this.bars.filter(({ tube }) => (tube.verdict === "reject") === rejected)) {
+        const free = ends.findIndex((end) => end <= bar.start);
         const lane = free < 0 ? ends.length : free;
-        ends[lane] = span.stop;
-        return { ...span, lane };
-      });
-    this.lanes.style.height = `${Math.max(ends.length, MIN_LANES) * LANE}px`;
+        ends[lane] = bar.stop;
+        bar.lane = lanes + lane;
+      }
+      lanes += ends.length;
+    }
+    this.lanes.style.height = `${Math.max(lanes, MIN_LANES) * LANE}px`;
   }
 
   position(event) {
