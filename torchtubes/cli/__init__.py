@@ -1,4 +1,4 @@
-"""The ``torchtubes`` command."""
+"""The ``torchtubes`` command. Each subcommand imports its work when it runs, so that help needs no PyTorch."""
 
 import sys
 import warnings

@@ -4,11 +4,7 @@ from typing import Annotated
 
 import typer
 
-from torchtubes.bench.plan import Plan
-from torchtubes.bench.run import run_bench
-from torchtubes.bench.tables import format_report
 from torchtubes.cli import options
-from torchtubes.settings import resolve_device
 
 
 def bench(
@@ -40,6 +36,11 @@ def bench(
     trace: Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a profiler trace.")] = None,
 ) -> None:
     """Measure speed, memory and accuracy on this machine. Downloads nothing."""
+    from torchtubes.bench.plan import Plan
+    from torchtubes.bench.run import run_bench
+    from torchtubes.bench.tables import format_report
+    from torchtubes.settings import resolve_device
+
     plan = Plan.choose(
         resolve_device(device),
         quick=quick,

@@ -2,16 +2,7 @@ from typing import Annotated
 
 import typer
 
-from torchtubes import api
-from torchtubes.atomic import check_writable
-from torchtubes.batch.inputs import Job
-from torchtubes.batch.resume import assign_names, save_result
 from torchtubes.cli import options
-from torchtubes.io.results import Request
-from torchtubes.io.video import open_video
-from torchtubes.io.video.paths import absolute
-from torchtubes.progress import progress_bar
-from torchtubes.settings import describe_device, resolve_device
 
 
 def discover(
@@ -39,6 +30,16 @@ def discover(
     replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
     """Follow one marked object, and the objects that look like it, through a video."""
+    from torchtubes import api
+    from torchtubes.atomic import check_writable
+    from torchtubes.batch.inputs import Job
+    from torchtubes.batch.resume import assign_names, save_result
+    from torchtubes.io.results import Request
+    from torchtubes.io.video import open_video
+    from torchtubes.io.video.paths import absolute
+    from torchtubes.progress import progress_bar
+    from torchtubes.settings import describe_device, resolve_device
+
     frames = open_video(video, decoder=decoder).expected_frames
     check_writable(out)
     target = resolve_device(device)

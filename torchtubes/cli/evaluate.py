@@ -4,9 +4,6 @@ from typing import Annotated
 import typer
 
 from torchtubes.cli import options
-from torchtubes.evaluation import evaluate_folder
-from torchtubes.evaluation.output import as_json, as_table, save_evaluation
-from torchtubes.io.results import folder_of
 
 
 def evaluate(
@@ -26,6 +23,10 @@ def evaluate(
     json: Annotated[bool, typer.Option("--json", help="Print JSON instead of the table.")] = False,
 ) -> None:
     """Score results against true boxes."""
+    from torchtubes.evaluation import evaluate_folder
+    from torchtubes.evaluation.output import as_json, as_table, save_evaluation
+    from torchtubes.io.results import folder_of
+
     evaluation = evaluate_folder(results, truth, no_precision=no_precision or (), iou=iou, every_frame=every_frame)
     typer.echo(as_json(evaluation) if json else as_table(evaluation))
     for path in save_evaluation(evaluation, out or folder_of(results)):

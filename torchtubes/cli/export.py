@@ -1,15 +1,14 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from torchtubes.cli import options
-from torchtubes.export import FormatName, export_dataset
 
 
 def export(
     results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of results, or result files.")],
-    format: Annotated[FormatName, typer.Option(help="The dataset's layout.")],
+    format: Annotated[Literal["coco", "yolo", "mot", "crops"], typer.Option(help="The dataset's layout.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write it. A rerun resumes or updates it.")],
     min_score: options.MinScore = None,
     skip_duplicates: options.SkipDuplicates = False,
@@ -28,6 +27,8 @@ def export(
     workers: options.Workers = None,
 ) -> None:
     """Write the kept tubes as a dataset: COCO, YOLO, MOTChallenge or crops."""
+    from torchtubes.export import export_dataset
+
     summary = export_dataset(
         results,
         out,

@@ -3,12 +3,7 @@ from typing import Annotated
 
 import typer
 
-from torchtubes.batch.ranks import rank_device
-from torchtubes.batch.run import default_workers, run_batch
-from torchtubes.batch.task import Task
 from torchtubes.cli import options
-from torchtubes.extraction.extractor import TubeExtractor
-from torchtubes.io.video import Selection
 
 
 def extract(
@@ -42,6 +37,12 @@ def extract(
     replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
     """Find the moving objects in videos. A rerun skips those that are finished."""
+    from torchtubes.batch.ranks import rank_device
+    from torchtubes.batch.run import default_workers, run_batch
+    from torchtubes.batch.task import Task
+    from torchtubes.extraction.extractor import TubeExtractor
+    from torchtubes.io.video import Selection
+
     build = partial(
         TubeExtractor,
         preset,

@@ -3,8 +3,6 @@ from typing import Annotated
 
 import typer
 
-from torchtubes.io import weights
-
 
 def fetch_weights(
     names: Annotated[
@@ -21,6 +19,8 @@ def fetch_weights(
     ] = None,
 ) -> None:
     """Download the networks' weights."""
+    from torchtubes.io import weights
+
     paths = weights.fetch_weights(names, out) if names else weights.fetch_weights(folder=out)
     for path in paths:
         typer.echo(path)

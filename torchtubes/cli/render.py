@@ -4,8 +4,6 @@ from typing import Annotated
 import typer
 
 from torchtubes.cli import options
-from torchtubes.io.results import folder_of
-from torchtubes.viz.render import render_folder
 
 
 def render(
@@ -20,6 +18,9 @@ def render(
     video_root: options.VideoRoot = None,
 ) -> None:
     """Draw each result's boxes, as an MP4 and a contact sheet."""
+    from torchtubes.io.results import folder_of
+    from torchtubes.viz.render import render_folder
+
     for path in render_folder(
         results, out or folder_of(results), all_tubes=all_tubes, explain=explain, video_root=video_root
     ):

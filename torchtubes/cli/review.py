@@ -1,14 +1,12 @@
 import webbrowser
 from contextlib import suppress
 from threading import Thread
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from torchtubes import api
+import torchtubes
 from torchtubes.cli import options
-from torchtubes.ignoring import Ignored
-from torchtubes.samples import Selection
 
 
 def review(
@@ -25,8 +23,10 @@ def review(
     video_root: options.VideoRoot = None,
 ) -> None:
     """Look at what an export would hold, and correct it, in a browser. Give the options that you export with."""
+    from torchtubes.ignoring import Ignored
     from torchtubes.review.collection import Collection
     from torchtubes.review.server import ReviewServer
+    from torchtubes.samples import Selection
 
     selection = Selection(
         min_score=min_score,
@@ -36,9 +36,14 @@ def review(
         ignored=Ignored.read(ignore or ()),
         min_size=min_size,
     )
-    server = ReviewServer(Collection(results, selection, review), api.discover, port, video_root)
+    server = ReviewServer(Collection(results, selection, review), _discover, port, video_root)
     typer.echo(f"Open {server.address}\nEach edit is saved as you make it. Press Ctrl-C to stop.")
     if browser:
         Thread(target=webbrowser.open, args=[server.address], daemon=True).start()  # some browsers return only on exit
     with suppress(KeyboardInterrupt):
         server.run()
+
+
+def _discover(*args: Any, **options: Any) -> "torchtubes.Tubes":
+    """Imports the extractor only when someone follows a box, as that takes seconds."""
+    return torchtubes.discover(*args, **options)
