@@ -3,6 +3,8 @@ import pickle
 import random
 import re
 import shlex
+import threading
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from torchvision.models.detection import FCOS
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.transforms import v2
 
+import torchtubes.training.order
 from torchtubes import TubeDataset, TubeExtractor, Tubes, TubeStream
 from torchtubes.cli import main
 from torchtubes.errors import InputError
@@ -24,6 +27,7 @@ from torchtubes.export import export_dataset
 from torchtubes.io.video import open_video
 
 NAMES = ["cats/a", "dogs/b", "dogs/c"]
+TIMEOUT_SECONDS = 2
 
 
 @pytest.fixture
@@ -39,19 +43,33 @@ def videos(results):
 
 
 class Replay(nn.Module):
-    """An ill-mannered extractor that answers with the saved results."""
+    """An extractor that answers with the saved results, and ``draws`` on the global random state."""
 
-    def __init__(self, device="cpu"):
+    def __init__(self, device="cpu", draws=False):
         super().__init__()
-        self.device, self.calls = torch.device(device), []
+        self.device, self.draws, self.calls = torch.device(device), draws, []
 
     def forward(self, video, **_):
         self.calls.append((torch.is_grad_enabled(), torch.is_autocast_enabled(self.device.type)))
-        torch.rand(1), torch.rand(1, device=self.device)
+        if self.draws:
+            torch.rand(1), torch.rand(1, device=self.device)
         if isinstance(video, torch.Tensor):
             return make_tubes(tube([1, 2]))
         open_video(video)
         return Tubes.load(str(video).replace("videos/", "results/").replace(".mp4", ".tubes.json")).to(self.device)
+
+
+class Slow(Replay):
+    """Calls ``meanwhile(progress)`` when it comes to the video ``name``."""
+
+    def __init__(self, name, meanwhile):
+        super().__init__()
+        self.name, self.meanwhile = name, meanwhile
+
+    def forward(self, video, progress, **_):
+        if Path(video).stem == self.name:
+            self.meanwhile(progress)
+        return super().forward(video)
 
 
 def keys(samples):
@@ -98,6 +116,32 @@ def test_dataset_under_workers_after_use_in_the_parent(results):
     assert sorted(keys(samples)) == expected
     assert_true_to_pixels(samples)
     assert keys(pickle.loads(pickle.dumps(data))) == expected
+
+
+def test_cache_holds_an_exports_images_and_decodes_each_frame_once(results, tmp_path, monkeypatch):
+    cache = tmp_path / "cache"
+    assert len(TubeDataset(results, cache=cache, split="val", val_videos="dogs/b")) == len([*cache.rglob("*.jpg")]) == 3
+    TubeDataset(results, cache=cache)
+    export_dataset(results, tmp_path / "out", "coco")
+    cached, exported = (sorted(path.read_bytes() for path in at.rglob("*.jpg")) for at in (cache, tmp_path / "out"))
+    assert cached == exported
+    expected = [target for _, target in TubeDataset(results)]
+    for module in ("cache", "dataset"):
+        monkeypatch.setattr(f"torchtubes.training.{module}.read_frames", lambda *_: pytest.fail("decoded again"))
+    data = pickle.loads(pickle.dumps(TubeDataset(results, cache=cache)))
+    assert_true_to_pixels(data)
+    torch.testing.assert_close([target for _, target in data], expected)
+    next(cache.rglob("*.jpg")).write_bytes(b"")
+    with pytest.raises(InputError, match=r"\.jpg is missing or damaged"):
+        list(data)
+
+
+def test_cache_gives_no_frame_of_a_video_that_was_replaced(tmp_path):
+    results = write_result(tmp_path, "a", tube())
+    before, _ = TubeDataset(results, cache=tmp_path / "cache")[0]
+    write_result(tmp_path, "a", tube(), tint=120)
+    after, _ = TubeDataset(results, cache=tmp_path / "cache")[0]
+    assert (after - TubeDataset(results)[0][0]).abs().mean() < 0.02 < (after - before).abs().mean()
 
 
 def test_changing_a_sample_changes_no_other(results):
@@ -149,8 +193,9 @@ def test_stream_with_the_real_extractor_equals_extracting_then_loading(videos, t
     torch.testing.assert_close(streamed, saved, atol=0.01, rtol=0, check_device=False)
 
 
-def test_stream_leaves_the_callers_state_alone(videos, device):
-    extractor = Replay(device)
+@pytest.mark.parametrize("background", [False, True])
+def test_stream_leaves_the_callers_state_alone(videos, device, background):
+    extractor = Replay(device, draws=not background)
 
     def state():
         generators = torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device.type == "cuda" else [])
@@ -159,10 +204,35 @@ def test_stream_leaves_the_callers_state_alone(videos, device):
 
     with torch.autocast(device.type):
         before = state()
-        for image, _ in TubeStream(videos, extractor, shuffle=True, buffer_size=3):
+        for image, _ in TubeStream(videos, extractor, shuffle=True, buffer_size=3, background=background):
             assert state() == before
             assert not image.is_inference()
     assert extractor.calls == [(False, False)] * 3
+
+
+def test_stream_extracts_ahead_and_stops_when_the_loop_is_left(videos):
+    begun, finished = threading.Event(), threading.Event()
+
+    def long_video(progress):
+        begun.set()
+        for _ in range(3000):
+            progress(1)
+            time.sleep(0.01)
+        finished.set()
+
+    extractor = Slow("b", long_video)
+    for _ in TubeStream(videos, extractor):
+        assert begun.wait(30)
+        draw = torch.rand(4)
+        break
+    assert not finished.is_set() and len(extractor.calls) == 1
+    assert "torchtubes-extract" not in [thread.name for thread in threading.enumerate()]
+    assert not torch.equal(torch.rand(4), draw)  # the thread has not rewound the loop's random state
+
+
+def test_an_error_in_the_background_reaches_the_loop(videos):
+    with pytest.raises(ZeroDivisionError):
+        list(TubeStream(videos, Slow("b", lambda _: 1 / 0)))
 
 
 def test_stream_shuffles_by_epoch_and_extracts_once(videos):
@@ -212,21 +282,25 @@ def train_rank(rank, results, videos):
     store = (results / "store").as_uri()
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2, timeout=timedelta(seconds=60))
     model, seen = nn.parallel.DistributedDataParallel(nn.Linear(4, 1)), {}
+    torchtubes.training.order._BLOCK = 3
+    # Rank 1 takes longer than the timeout over "b": as its own video, and then as padding.
+    slow = Slow("b", lambda _: time.sleep(rank * 1.5 * TIMEOUT_SECONDS))
     saved = TubeDataset(results)
     sources = {
         "dataset": (saved, DistributedSampler(saved)),
-        "uneven": (TubeStream(videos, Replay()), None),
-        "one video": (TubeStream(videos[1:2], Replay()), None),
+        "uneven": (TubeStream(videos, slow), None),
+        "one video": (TubeStream(videos[1:2], slow), None),
     }
     for name, (data, sampler) in sources.items():
         for images, targets in DataLoader(data, 2, sampler=sampler, collate_fn=data.collate):
             model(targets[0]["boxes"]).sum().backward()
             seen.setdefault(name, []).extend(keys(zip(images, targets, strict=True)))
+        dist.group.WORLD.set_timeout(timedelta(seconds=TIMEOUT_SECONDS))  # once both ranks are warm
     (results / f"{rank}.pickle").write_bytes(pickle.dumps(seen))
     dist.destroy_process_group()
 
 
-def test_two_ranks_cover_every_sample_in_equal_steps(results, videos, monkeypatch):
+def test_two_ranks_cover_every_sample_in_equal_steps_though_a_video_outlasts_the_timeout(results, videos, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(train_rank, (results, videos), nprocs=2)
     first, second = (pickle.loads((results / f"{rank}.pickle").read_bytes()) for rank in (0, 1))

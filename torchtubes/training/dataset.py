@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from torchtubes.io.labels import Folders, read_labels
 from torchtubes.io.video import read_frames
 from torchtubes.samples import Samples, Selection
 from torchtubes.threads import map_in_threads
+from torchtubes.training.cache import FrameCache
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
 
 
@@ -39,6 +40,7 @@ class TubeDataset(Dataset[Sample]):
         min_size: take no label with a side of fewer pixels than this.
         review: a review file to obey in place of ``review.json`` in ``results``. The review app's edits always hold.
         video_root: the folder that the videos have moved to.
+        cache: a folder in which to keep the frames as JPEGs, which are far faster to read in a shuffled order.
         dtype: of the image. ``torch.uint8`` is faster for transforms that end in ``ToDtype``.
         box_details: add ``tube_ids``, ``scores`` and ``box_scores`` to the target.
     """
@@ -61,6 +63,7 @@ class TubeDataset(Dataset[Sample]):
         min_size: float = 0.0,
         review: str | os.PathLike[str] | None = None,
         video_root: str | os.PathLike[str] | None = None,
+        cache: str | os.PathLike[str] | None = None,
         dtype: torch.dtype = torch.float32,
         box_details: bool = False,
     ) -> None:
@@ -93,6 +96,9 @@ class TubeDataset(Dataset[Sample]):
         counts = [video.samples.frames.unique_consecutive(return_counts=True)[1] for video in videos]
         self._video_of = torch.cat([torch.full_like(count, index) for index, count in enumerate(counts)])
         self._starts = torch.nn.functional.pad(torch.cat(counts).cumsum(0), (1, 0))  # each sample's first row
+        self._cache = None
+        if cache is not None:
+            self._cache = FrameCache(cache, self.videos, [video.samples.frames.unique() for video in videos])
 
     def __len__(self) -> int:
         return len(self._video_of)
@@ -106,11 +112,14 @@ class TubeDataset(Dataset[Sample]):
         wanted = defaultdict(list)
         for video, frame, _ in places:
             wanted[video].append(frame)
-        pixels = {video: dict(read_frames(self.videos[video], frames)) for video, frames in wanted.items()}
+        pixels = {video: dict(self._read(video, frames)) for video, frames in wanted.items()}
         return [
             self._make_sample(pixels[video][frame], self._samples, rows, self._labels[rows], video)
             for video, frame, rows in places
         ]
+
+    def _read(self, video: int, frames: list[int]) -> Iterator[tuple[int, Tensor]]:
+        return self._cache.read(video, frames) if self._cache else read_frames(self.videos[video], frames)
 
     def _place(self, index: int) -> tuple[int, int, slice]:
         if not -len(self) <= index < len(self):

@@ -3,7 +3,8 @@
 import os
 import random
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from torchtubes.errors import InputError
 from torchtubes.ignoring import Area, Ignored
 from torchtubes.io.video import VideoSource, read_frames
 from torchtubes.samples import Samples, Selection, select_samples
+from torchtubes.training.ahead import Progress, working_ahead
 from torchtubes.training.order import in_step, shuffled
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
 
@@ -28,7 +30,7 @@ class _Frame(NamedTuple):
 
 
 class TubeStream(IterableDataset[Sample]):
-    """The samples of :class:`TubeDataset`, extracted on the extractor's device when the loop reaches each video.
+    """The samples of :class:`TubeDataset`, extracted on the extractor's device while the loop runs.
 
     Nothing is written. Boxes are remembered, so later epochs only decode. Under ``torch.distributed`` each rank
     takes its share of the videos and all yield the same number of samples, so every rank must iterate.
@@ -37,6 +39,7 @@ class TubeStream(IterableDataset[Sample]):
         videos: what ``torchtubes extract`` takes, or uint8 frames ``Tensor[T, 3, H, W]``; the same on every rank.
         extractor: a :class:`TubeExtractor`. Samples arrive on its device.
         shuffle: a new order of videos each epoch, with frames mixed through a buffer of ``buffer_size``.
+        background: extract ahead of the loop, on a thread. A compiled extractor always runs in the loop's thread.
         start_seconds, end_seconds, stride: which frames of each video to process.
 
     The other arguments are those of :class:`TubeDataset`.
@@ -53,6 +56,7 @@ class TubeStream(IterableDataset[Sample]):
         shuffle: bool = False,
         buffer_size: int = 128,
         seed: int = 0,
+        background: bool = True,
         start_seconds: float | None = None,
         end_seconds: float | None = None,
         stride: int = 1,
@@ -83,6 +87,7 @@ class TubeStream(IterableDataset[Sample]):
         self._make_sample = SampleMaker(transforms, dtype, box_details)
         self._range = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
         self._shuffle, self._buffer_size, self._seed, self._epoch = shuffle, buffer_size, seed, 0
+        self._background = background
         self._samples: dict[int, Samples] = {}
         self._world_size = _world()[1]  # a spawned DataLoader worker cannot see the process group
 
@@ -98,21 +103,27 @@ class TubeStream(IterableDataset[Sample]):
         order = list(range(len(self.videos)))
         if self._shuffle:
             generator.shuffle(order)
-        frames = self._frames(order[share::shares])
-        if self._shuffle:
-            frames = shuffled(frames, self._buffer_size, generator)
-        if _world()[1] > 1:
-            # Padding comes from this rank's own videos first, as those need no new extraction.
-            frames = in_step(frames, lambda: self._frames(order[share::shares] + order), device)
-        empty = True
-        for video, pixels, rows in frames:
-            empty = False
-            label = self.classes.index(self._class_names[video]) + 1
-            labels = torch.full((rows.stop - rows.start,), label, device=device)
-            yield self._make_sample(pixels.to(device), self._samples[video], rows, labels, video)
+        own, empty = order[share::shares], True
+        new = [video for video in own if video not in self._samples]
+        with working_ahead(self._extract, new if self._may_work_ahead() else []) as ahead:
+            frames = self._frames(own, ahead)
+            if self._shuffle:
+                frames = shuffled(frames, self._buffer_size, generator)
+            if _world()[1] > 1:
+                # Padding comes from this rank's own videos first, as those need no new extraction.
+                frames = in_step(frames, lambda: self._frames(own + order, ahead))
+            for video, pixels, rows in frames:
+                empty = False
+                label = self.classes.index(self._class_names[video]) + 1
+                labels = torch.full((rows.stop - rows.start,), label, device=device)
+                yield self._make_sample(pixels.to(device), self._samples[video], rows, labels, video)
         if empty and get_worker_info() is None:
             cause = next(iter(self.failures.values()), "Each frame has no kept tube, or holds a doubtful one.")
             raise InputError(f"None of the {len(self.videos)} videos gave a sample. {cause}")
+
+    def _may_work_ahead(self) -> bool:
+        # Compiling rewinds the global random state, and CUDA graphs belong to one thread. Workers are ahead already.
+        return self._background and getattr(self.extractor, "compiler", None) is None and get_worker_info() is None
 
     def _share(self, device: torch.device) -> tuple[int, int]:
         if (worker := get_worker_info()) is None:
@@ -124,11 +135,16 @@ class TubeStream(IterableDataset[Sample]):
             )
         return worker.id, worker.num_workers
 
-    def _frames(self, videos: list[int]) -> Iterator[_Frame]:
+    def _frames(self, videos: list[int], ahead: Mapping[int, Future[None]]) -> Iterator[_Frame]:
+        device: Any = self.extractor.device
         for video in videos:
             try:
-                if video not in self._samples:
-                    self._samples[video] = self._extract(self.videos[video])
+                if video in ahead:
+                    ahead[video].result()
+                elif video not in self._samples:
+                    # Only here: on another thread, restoring the random state would undo the loop's draws.
+                    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                        self._extract(video)
                 if rows := dict(self._samples[video].by_frame()):
                     for frame, pixels in read_frames(self.videos[video], list(rows)):
                         yield _Frame(video, pixels, rows[frame])
@@ -137,15 +153,12 @@ class TubeStream(IterableDataset[Sample]):
                 self.failures[video] = str(error)
                 warnings.warn(f"TubeStream skips video {video}: {error}", stacklevel=1)
 
-    def _extract(self, video: VideoSource) -> Samples:
+    def _extract(self, video: int, progress: Progress | None = None) -> None:
         """Nothing yields inside these contexts, so none of them can leak into the caller's loop."""
         device: Any = self.extractor.device
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.no_grad(),
-            torch.autocast(device.type, enabled=False),
-        ):
-            return select_samples(self.extractor(video, **self._range), self._selection)
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            tubes = self.extractor(self.videos[video], progress=progress, **self._range)
+            self._samples[video] = select_samples(tubes, self._selection)
 
 
 def _listed(videos: Any) -> list[VideoSource]:
