@@ -4,7 +4,7 @@ from small_clips import assert_same_tubes, clip
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from torchtubes import TubeExtractor
+from torchtubes import TorchtubesError, TubeExtractor
 from torchtubes.demo.scene import make_scene
 from torchtubes.ops.votes import density
 from torchtubes.proposals import SelectiveSearch
@@ -57,3 +57,33 @@ def test_inductor_runs_a_hot_function_and_its_results_outlive_the_next_call(devi
     with compiling(Compiler(mode="reduce-overhead")):
         found = [hot(density)(*batch) for batch in batches]
     torch.testing.assert_close(found, [density(*batch) for batch in batches])
+
+
+def test_past_the_limit_new_shapes_run_eagerly_and_old_ones_keep_their_graphs(monkeypatch):
+    monkeypatch.setattr("torchtubes.runtime.hot._MAX_GRAPHS", 2)
+    sizes_run_compiled = []
+
+    def backend(graph, _):
+        return lambda values: sizes_run_compiled.append(len(values)) or graph(values)
+
+    double = hot(lambda values: 2 * values)
+    with compiling(Compiler(backend=backend)):
+        for size in (2, 3, 4, 5, 2):
+            assert double(torch.ones(size)).tolist() == [2] * size
+    assert sizes_run_compiled == [2, 3, 2]
+
+
+def test_torch_compile_of_the_extractor_is_refused_but_a_compiled_module_may_call_it():
+    class Step(torch.nn.Module):
+        def __init__(self, extractor):
+            super().__init__()
+            self.extractor = extractor
+
+        def forward(self, frames):
+            return self.extractor(frames.flip(3)).frames + 1
+
+    extractor, frames = TubeExtractor("offline"), clip(10)[:2]
+    with pytest.raises(TorchtubesError, match=r"extractor\.compile\(\)"):
+        torch.compile(extractor, backend="eager")(frames)
+    for inner in (extractor, torch.compiler.disable(extractor)):
+        assert torch.compile(Step(inner), backend="eager")(frames).tolist() == [1, 2]

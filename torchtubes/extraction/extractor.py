@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.appearance.networks import AlexNetFeatures, TimmFeatures
-from torchtubes.errors import InputError, NotFiniteError
+from torchtubes.errors import InputError, NotFiniteError, TorchtubesError
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.method import DefaultMethod
 from torchtubes.extraction.paper.method import PaperMethod
@@ -22,7 +22,7 @@ from torchtubes.io.weights import load_network, load_timm
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.raft import RaftFlow
 from torchtubes.proposals import SelectiveSearch
-from torchtubes.runtime.hot import Compiler, compiling
+from torchtubes.runtime.hot import Compiler, called_through_torch_compile, compiling
 from torchtubes.runtime.precision import run_finite, set_precision
 from torchtubes.settings import Settings, resolve_device
 from torchtubes.streaming.feed import Frame, Reading, feed
@@ -164,6 +164,10 @@ class TubeExtractor(nn.Module):
             progress: called with each number of newly processed frames.
             explain: called with each step of the default method's reasoning, window by window.
         """
+        if called_through_torch_compile(self):
+            raise TorchtubesError(
+                "torch.compile(extractor) would compile nothing. Call extractor.compile() with the same options."
+            )
         resolve_device(self.device)
         many = isinstance(source, list | tuple)
         sources = source if many else [source]

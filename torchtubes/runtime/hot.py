@@ -1,17 +1,20 @@
 """Hot functions: pure tensor code with static shapes, compiled on request."""
 
 import functools
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
+
+_MAX_GRAPHS = 256  # of one function, which serves several pyramid levels and frame sizes
 
 
 class Compiler:
@@ -28,8 +31,12 @@ class Compiler:
         if function not in self.compiled:
             self.compiled[function] = torch.compile(function, **self.options)
         torch.compiler.cudagraph_mark_step_begin()
-        # One function serves several pyramid levels and frame sizes, each a graph of its own.
-        with torch._dynamo.config.patch(recompile_limit=256):
+        try:
+            with torch._dynamo.config.patch(recompile_limit=_MAX_GRAPHS):
+                result = self.compiled[function](*args, **kwargs)
+        except torch._dynamo.exc.FailOnRecompileLimitHit:
+            # From now on it uses the graphs that it has, and runs eagerly on other shapes.
+            self.compiled[function] = torch._dynamo.run(compiling(None)(function))
             result = self.compiled[function](*args, **kwargs)
         if self.options.get("mode") in ("reduce-overhead", "max-autotune"):
             return tree_map(Tensor.clone, result)  # the next replay of a CUDA graph overwrites its outputs
@@ -66,6 +73,14 @@ def hot(function: Callable[Args, Result]) -> Callable[Args, Result]:
         return compiler.run(function, *args, **kwargs)
 
     return call
+
+
+def called_through_torch_compile(module: nn.Module) -> bool:
+    """Whether this call comes from ``torch.compile(module)``. Only the stack tells: a module gets no notice."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "_call_impl")
+    callers = (frame.f_locals.get("self") for frame in frames)
+    # torch.compiler.disable(module) makes the same wrapper, but with no compiler's configuration.
+    return any(getattr(c, "_orig_mod", None) is module and hasattr(c, "get_compiler_config") for c in callers)
 
 
 def pad_for_compiler(batch: Tensor, size: int) -> Tensor:
