@@ -10,7 +10,7 @@ from torchtubes.extraction.default.tracks import Sightings
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import box_sums, centres, iom, iou, shift, take
 
-_BREAK_EVEN = 0.2  # the quality at which a box adds nothing to a path
+_BREAK_EVEN = 0.25  # the quality at which a box adds nothing to a path
 _MIN_OVERLAP = 0.3  # of two boxes on one path
 _SLACK = 0.8  # without flow, this share of the way between two boxes is taken to be the object's own travel
 # How much of a path's worth is passed to the next frame, and the cost of a step between boxes that do not overlap.
