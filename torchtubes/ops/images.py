@@ -87,7 +87,7 @@ def max_blur(images: Tensor, radius: int, across: int | None = None) -> Tensor:
 
 
 def closing(images: Tensor, radius: int, across: int | None = None) -> Tensor:
-    """Fills the dips that are narrower than ``max_blur``'s rectangle."""
+    """Fills the dips that are narrower than ``max_blur``'s rectangle. ``images`` must be of a signed type."""
     return -max_blur(-max_blur(images, radius, across), radius, across)
 
 

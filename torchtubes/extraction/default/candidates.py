@@ -11,7 +11,7 @@ from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.splitting import split_in_two
 from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.components import component_boxes
-from torchtubes.ops.images import closing
+from torchtubes.ops.images import max_blur
 from torchtubes.runtime.hot import hot, pad_for_compiler
 
 _CORE = 0.15  # the solidity of the pixels that a box encloses
@@ -47,8 +47,8 @@ def find_candidates(evidence: Evidence, chunk: int, settings: DefaultSettings) -
 @hot
 def _masks(probability: Tensor, readings: tuple[Reading, ...], stride: int) -> Tensor:
     masks = [
-        closing((probability > threshold).byte(), tall // (2 * stride), wide // (2 * stride))
-        for threshold, tall, wide in readings
+        max_blur((probability > threshold).byte(), down // stride, across // stride)
+        for threshold, down, across in readings
     ]
     return torch.cat(masks, 1).bool()
 

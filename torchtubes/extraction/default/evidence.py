@@ -11,8 +11,8 @@ class Reading(NamedTuple):
     """One way to read blobs out of a foreground map."""
 
     threshold: float
-    tall_gaps: int  # pixels: gaps up to this tall are closed
-    wide_gaps: int
+    reach_down: int  # pixels by which blobs grow up and down, so that the pieces of one object join
+    reach_across: int
 
 
 class Evidence(NamedTuple):

@@ -25,7 +25,7 @@ _MISALIGNMENT = 0.15  # pixels
 _SOLID_SHARE = 0.7  # of the strongest contrast nearby. What is much fainter is its halo
 _HALO_PIXELS = 6
 _HIDDEN_SPREAD = 0.06
-# A body may match the scene from side to side, as a shirt does a wall, so the surer readings close tall gaps.
+# A body may match the scene from side to side, as a shirt does a wall, so the surer readings reach over tall gaps.
 _READINGS = (
     Reading(0.4, 0, 0),
     Reading(0.6, 0, 0),
