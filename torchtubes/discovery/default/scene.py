@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.discovery.patches import constant, resize
+from torchtubes.motion.background import estimate_background
 from torchtubes.motion.camera import fit_cameras, project
 from torchtubes.motion.inverse_search import InverseSearchFlow
-from torchtubes.ops.images import box_blur, gradients, length
+from torchtubes.ops.images import gradients, length
 from torchtubes.ops.kernels import grid_sample
 
 _CAMERA_PIXELS = 176 * 128
@@ -21,6 +22,8 @@ _STRICTNESS = 3
 _MIN_AGREEMENT = 0.2  # of the frame: less than that is a group of objects, not the camera
 _STEADY_DRIFT = 0.003  # of the frame's width in a block
 _REACH = 8  # blocks before and after a frame from which its background is taken
+_MIN_SEEN = 0.55  # of those frames, for a spot to have a background
+_SPREADS = 2
 _FOREGROUND_CONTRAST = 0.07, 0.22  # from certainly background to certainly not
 
 
@@ -119,7 +122,7 @@ def _block_views(blocks: list[_Block], now: int) -> list[View]:
     background, spread = _background(blocks, now)
     to_key = _compose(block.poses[-1], torch.linalg.inv_ex(block.poses).inverse)
     # Edges are never aligned exactly, so a pixel has to differ from the background by more than its slope and spread.
-    tolerance = 0.5 * length(torch.cat(gradients(background), 1)) + 2 * box_blur(spread, 1)
+    tolerance = 0.5 * length(torch.cat(gradients(background), 1)) + _SPREADS * spread
     expected, known = _warp(torch.cat([background, tolerance], 1).expand(len(to_key), -1, -1, -1), to_key)
     contrast = (_halve(block.frames) - expected[:, :3]).abs_().amax(1, keepdim=True) - expected[:, 3:]
     low, high = _FOREGROUND_CONTRAST
@@ -130,25 +133,15 @@ def _block_views(blocks: list[_Block], now: int) -> list[View]:
 
 
 def _background(blocks: list[_Block], now: int) -> tuple[Tensor, Tensor]:
-    """The median of nine frames around block ``now``, aligned to its last frame, and their median deviation from it."""
+    """The empty scene of block ``now``'s last frame, from nine frames around it, and how much it varies."""
     poses = [blocks[0].poses[-1]]
     for block in blocks[1:]:
         poses.append(_compose(block.poses[-1], poses[-1]))
     chosen = [round(step * (len(blocks) - 1) / 8) for step in range(9)]
     to_others = _compose(torch.stack([poses[row] for row in chosen]), torch.linalg.inv_ex(poses[now]).inverse)
     aligned, known = _warp(torch.stack([blocks[row].key for row in chosen]), to_others)
-    samples = blocks[now].key.lerp(aligned, known)
-    background = _median_of_nine(samples)
-    deviations = (samples - background).abs_().amax(1, keepdim=True)
-    return background, _median_of_nine(deviations) + (known.mean(0) < 0.55)  # too few saw it to tell
-
-
-def _median_of_nine(samples: Tensor) -> Tensor:
-    """The median of three medians of three: near the true one, and far cheaper."""
-    for _ in range(2):
-        a, b, c = samples.chunk(3)
-        samples = torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
-    return samples
+    background = estimate_background(blocks[now].key.lerp(aligned, known))
+    return background.image, length(background.spread) + (known.mean(0) < _MIN_SEEN)
 
 
 def _warp(halves: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
