@@ -47,7 +47,7 @@ def samples(tubes: Tubes, frames: torch.Tensor, video: Path) -> list[Sample]:
     """What TubeDataset gives for the tubes in the frames where the mask ``frames`` is set."""
     with tempfile.TemporaryDirectory() as folder:
         replace(tubes, visible=tubes.visible & frames).save(Path(folder, "clip.tubes.json"))
-        data = TubeDataset(folder, video_root=video.parent)
+        data = TubeDataset(folder, video_root=video.parent, background_fraction=0)  # the masked frames are not empty
         return data.__getitems__(range(len(data)))
 
 

@@ -11,6 +11,7 @@ from torchtubes.io.video import open_video
 from torchtubes.tubes import Tubes, VideoInfo
 
 WIDTH, HEIGHT, FRAMES = 96, 64, 10
+WHOLE = [0, 0, WIDTH, HEIGHT]  # as a doubtful box, it leaves its frames out
 
 
 def walker(frame, lane=0):

@@ -1,12 +1,13 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from device_check import strict_devices
 from hypothesis import given
 from hypothesis import strategies as st
 from made_results import HEIGHT, WIDTH, make_tubes, tube, walker
-from torchvision.ops import box_iou
+from PIL import Image
 
 from torchtubes.errors import InputError
 from torchtubes.ignoring import Ignored, Region
@@ -42,7 +43,7 @@ def chosen(tubes, reviewed=None, **options):
 )
 def test_a_second_tube_decides_its_own_frames(other, reviewed, options, expected):
     tubes = make_tubes(tube([0, 1]), tube([1], **{"lane": 1} | other))
-    frames = chosen(tubes, reviewed, **options)
+    frames = chosen(tubes, reviewed, unsure="skip", **options)
     assert frames.get(1) == expected
     assert frames.get(0) == (None if 1 in reviewed else [1])
 
@@ -70,14 +71,14 @@ def test_ignored_and_small_boxes_neither_label_nor_block(score):
     tubes = make_tubes(tube([0]), tube([0, 1], box=[60, 0, 70, 8], score=score))
     for options in {"min_size": 9}, {"ignored": Ignored.read([(64, 0, 67, 64), (67, 0, 99, 64)])}:
         samples = select_samples(tubes, Selection(**options))
-        assert (samples.tube_ids.tolist(), samples.ignored_boxes.tolist()) == ([1], [[60, 0, 70, 8]])
+        assert (samples.tube_ids.tolist(), samples.unsure_boxes[0].tolist()) == ([1], [60, 0, 70, 8])
     assert chosen(tubes, min_size=8, ignored=Ignored.read((66, 0, 96, 64))) == chosen(tubes)
 
 
 def test_a_region_holds_for_its_frames():
     samples = select_samples(make_tubes(tube(), tube(lane=1)), Selection(), regions=[Region([0, 32, 200, 64], 2, 3)])
     assert samples.frames[samples.tube_ids == 2].tolist() == [0, 1, 4, 5, 6, 7, 8, 9]
-    assert samples.ignored_frames.unique().tolist() == [2, 3] and [0, 32, 96, 64] in samples.ignored_boxes.tolist()
+    assert samples.unsure_frames.unique().tolist() == [2, 3] and [0, 32, 96, 64] in samples.unsure_boxes.tolist()
 
 
 def test_duplicates_are_skipped_until_something_changes_or_a_second_passes():
@@ -87,16 +88,54 @@ def test_duplicates_are_skipped_until_something_changes_or_a_second_passes():
 
 
 @given(st.lists(st.tuples(st.sets(st.integers(0, 9)), st.integers(0, 1), st.sampled_from([0.1, 0.3, 0.7])), max_size=5))
-def test_matches_a_loop_over_frames(specs):
+def test_every_object_is_boxed_or_painted_and_no_label_is_touched(specs):
     tubes = [tube(frames, lane=lane, score=score) for frames, lane, score in specs]
-    expected = {}
-    for frame in range(10):
-        here = {number: t for number, t in enumerate(tubes, 1) if frame in t["boxes"]}
-        kept = {number: torch.tensor([t["boxes"][frame]]) for number, t in here.items() if t["keep"]}
-        doubtful = [torch.tensor([t["boxes"][frame]]) for t in here.values() if t["score"] == 0.3]
-        if kept and all(any(box_iou(box, other) >= 0.5 for other in kept.values()) for box in doubtful):
-            expected[frame] = list(kept)
-    assert chosen(make_tubes(*tubes)) == expected
+    samples = select_samples(make_tubes(*tubes), Selection())
+    assert samples.images.tolist() == sorted({frame for t in tubes if t["keep"] for frame in t["boxes"]})
+    for place in samples.places():
+        grey = samples.painting(place).apply(torch.zeros(3, HEIGHT, WIDTH, dtype=torch.uint8)).all(0)
+        for lane in 0, 1:
+            own = [(frames, score) for frames, its_lane, score in specs if its_lane == lane and frames and score > 0.1]
+            boxed = any(place.frame in frames and score > 0.5 for frames, score in own)
+            there = any(min(frames) <= place.frame <= max(frames) for frames, _ in own)
+            x1, y1, x2, y2 = box = walker(place.frame, lane)
+            assert (box in samples.boxes[place.rows].tolist()) == boxed
+            assert grey[y1:y2, x1:x2].float().mean() == (there and not boxed)
+
+
+def test_paint_goes_round_a_label_and_covers_a_mask(tmp_path):
+    mask = np.tri(HEIGHT, WIDTH, dtype=bool)
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    tubes = make_tubes(tube([0], box=[20.5, 4.5, 40.5, 28.5]), tube([0], box=[35, 10, 55, 20], score=0.3))
+    samples = select_samples(tubes, Selection(ignored=Ignored.read(tmp_path / "mask.png")))
+    frame = torch.zeros(3, HEIGHT, WIDTH, dtype=torch.uint8)
+    grey = samples.painting(*samples.places()).apply(frame).all(0).bool().numpy()
+    mask[4:29, 20:41] = False
+    assert grey[mask].all() and grey[9:21, 41:57].all()
+    assert not grey[4:29, 20:41].any() and not grey[:, 67:].any() and not frame.any()
+
+
+def test_a_frame_is_left_out_by_the_area_that_doubts_would_hide():
+    half = tube([0, 1, 2], box=[56, 0, 96, 64], score=0.3)
+    tubes = make_tubes(tube([0, 1, 3]), half, half, tube([1], box=[30, 30, 60, 64], score=0.3))
+    samples = select_samples(tubes, Selection(), regions=[Region([0, 30, 96, 64], 3)])
+    assert (samples.images.tolist(), samples.left_out["too unsure"]) == ([0, 3], 2)
+
+
+@pytest.mark.parametrize(
+    ("box", "others", "reviewed", "expected"),
+    [
+        pytest.param([0, 9, 9, 30], [], {}, [57, 85], id="left by the edge"),
+        pytest.param([40, 9, 49, 30], [], {}, [], id="may have stopped"),
+        pytest.param([0, 9, 9, 30], [tube([99], box=[40, 9, 49, 30], score=0.3)], {}, [], id="may have been waiting"),
+        pytest.param([0, 9, 9, 30], [tube(range(99), box=[40, 9, 49, 30], score=0.1)], {}, [99], id="faint"),
+        pytest.param([0, 9, 9, 30], [tube(range(99), box=[40, 9, 49, 30])], {2: "reject"}, [57, 85], id="rejected"),
+    ],
+)
+def test_a_tenth_of_the_images_are_frames_that_are_surely_empty(box, others, reviewed, expected):
+    tubes = make_tubes(tube(range(19), box=box), *others, frames=range(100))
+    assert list(chosen(tubes, reviewed)) == [*range(19), *expected]
+    assert list(chosen(tubes, reviewed, background_fraction=0)) == list(range(19))
 
 
 @pytest.mark.parametrize(
@@ -105,6 +144,8 @@ def test_matches_a_loop_over_frames(specs):
         {"min_score": 50},
         {"min_score": float("nan")},
         {"min_size": -1},
+        {"unsure": "blur"},
+        {"background_fraction": 1},
         {"class_name": " "},
         {"class_name": "a", "class_from_folder": True},
     ],

@@ -18,6 +18,7 @@ Area = Sequence[float] | str | os.PathLike[str]  # a box, also as the text "X1,Y
 
 IGNORED_SHARE = 0.5  # a box with this much of its area in a region is ignored
 _ASPECT_TOLERANCE = 0.02  # between a mask and the frame, for the rounding of a resized picture
+_MASK_CELLS = 32  # along a frame's longer side. Finer cells would take too many boxes to cover a mask
 
 
 class Region(NamedTuple):
@@ -59,6 +60,11 @@ class Ignored(NamedTuple):
         inside = sums[y2, x2] - sums[y1, x2] - sums[y2, x1] + sums[y1, x1]
         return inside >= IGNORED_SHARE * ((x2 - x1) * (y2 - y1)).clamp(min=1)
 
+    def regions(self, video: VideoInfo) -> list[Region]:
+        """The boxes, and boxes that together cover the masks."""
+        covers = _cover(self._replace(boxes=())._paint(video)) if self.masks else []
+        return [Region(box) for box in (*self.boxes, *covers)]
+
     def _paint(self, video: VideoInfo) -> np.ndarray:
         name, size = video.path or "the video", (video.width, video.height)
         area = np.zeros(size[::-1], dtype=bool)
@@ -73,6 +79,23 @@ class Ignored(NamedTuple):
                 )
             area |= np.asarray(mask.resize(size, Image.Resampling.NEAREST))
         return area
+
+
+def _cover(mask: np.ndarray) -> list[list[int]]:
+    """Each row's runs of the cells that ``mask`` touches, merged with like runs in the rows above."""
+    cell = math.ceil(max(mask.shape) / _MASK_CELLS)
+    touched = torch.nn.functional.max_pool2d(torch.from_numpy(mask)[None].float(), cell, ceil_mode=True)[0]
+    boxes: list[list[int]] = []
+    above: dict[tuple[int, int], list[int]] = {}
+    for row, cells in enumerate(torch.nn.functional.pad(touched, (1, 1))):
+        runs = {}
+        for left, right in (cells.diff().nonzero().reshape(-1, 2) * cell).tolist():
+            if (box := above.get((left, right))) is None:
+                boxes.append(box := [left, row * cell, right, 0])
+            box[3] = (row + 1) * cell
+            runs[left, right] = box
+        above = runs
+    return boxes
 
 
 def _read_box(area: Any) -> tuple[float, ...]:

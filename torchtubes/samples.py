@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
 from torch import Tensor
@@ -13,13 +13,18 @@ from torch import Tensor
 from torchtubes.errors import InputError
 from torchtubes.ignoring import IGNORED_SHARE, Ignored, Region
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides
+from torchtubes.painting import Painting
 from torchtubes.sparse import SparseBoxes, overlapping_pairs
 from torchtubes.tubes import Tubes
+from torchtubes.unsure import fill_gaps, grown, mostly_unsure, surely_empty
 
-# "keep" gives boxes, "doubtful" may be an object and so blocks its frames, "reject" is background.
+# "keep" gives boxes, "doubtful" may be an object and so is unsure, "reject" is background.
 Verdict = Literal["keep", "doubtful", "reject"]
+# What becomes of a frame with an unsure region: it is painted out, or the frame is left out.
+Unsure = Literal["paint", "skip"]
 
 DEFAULT_CLASS = "object"
+BACKGROUND_FRACTION = 0.1
 DOUBTFUL_SCORE = 0.25
 REPEAT_IOU = 0.5
 DUPLICATE_IOU = 0.8
@@ -35,8 +40,10 @@ class Selection:
         skip_duplicates: leave out frames whose boxes have hardly moved since the last sample.
         class_name: the class of every tube; "object" when not given.
         class_from_folder: the class is the name of the folder that holds the video.
-        ignored: boxes that lie mostly here are no labels, and block no frame.
+        ignored: boxes that lie mostly here are no labels, and cost no frame.
         min_size: nor are those with a side of fewer pixels than this.
+        unsure: "paint" hides unsure regions. "skip" paints nothing, and leaves out frames with a doubtful box or a gap.
+        background_fraction: the share of a video's samples that are surely empty frames, where it has enough.
     """
 
     min_score: float | None = None
@@ -45,10 +52,16 @@ class Selection:
     class_from_folder: bool = False
     ignored: Ignored = field(default_factory=Ignored)
     min_size: float = 0.0
+    unsure: Unsure = "paint"
+    background_fraction: float = BACKGROUND_FRACTION
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_size < math.inf:
             raise InputError(f"The minimum size must be 0 pixels or more, got {self.min_size}.")
+        if self.unsure not in get_args(Unsure):
+            raise InputError(f"Unknown treatment of unsure regions {self.unsure!r}. Choose from paint, skip.")
+        if not 0 <= self.background_fraction < 1:
+            raise InputError(f"The background fraction must be at least 0 and under 1, got {self.background_fraction}.")
         if self.min_score is not None and not 0 <= self.min_score <= 1:
             raise InputError(f"The score threshold must lie in 0..1, got {self.min_score}.")
         if self.class_name is not None and self.class_from_folder:
@@ -64,40 +77,98 @@ class Selection:
         return Path(video_path).parent.name or DEFAULT_CLASS
 
 
+class Place(NamedTuple):
+    """One image of some ``Samples``: its frame, and the half-open spans of its boxes and of its unsure regions."""
+
+    frame: int
+    start: int
+    stop: int
+    unsure_start: int
+    unsure_stop: int
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
+
+    @property
+    def unsure_rows(self) -> slice:
+        return slice(self.unsure_start, self.unsure_stop)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Samples:
-    """The ``N`` boxes to train on in one video, ordered by frame, on the CPU."""
+    """The ``N`` boxes to train on in one video and their ``F`` images, ordered by frame, on the CPU."""
 
+    images: Tensor  # [F], the frames that are samples. Those with no box are background images
     frames: Tensor  # [N]
     boxes: Tensor  # [N, 4], inside the frame
     tube_ids: Tensor  # [N]
     scores: Tensor  # [N], of each box's tube
     box_scores: Tensor  # [N]
-    ignored_frames: Tensor  # [M], each among ``frames``
-    ignored_boxes: Tensor  # [M, 4]: regions that are neither label nor background
+    unsure_frames: Tensor  # [M], each among ``images``
+    unsure_boxes: Tensor  # [M, 4]: regions that are neither label nor background
+    painted: bool  # whether those are painted out
     left_out: Counter[str]  # how many frames are no samples, by the reason
 
     def __len__(self) -> int:
         return len(self.frames)
 
+    def table(self) -> Tensor:
+        """Tensor[F, 5]: each image's ``Place``."""
+        lists = self.frames, self.unsure_frames
+        ends = [torch.searchsorted(frames, self.images, right=right) for frames in lists for right in (False, True)]
+        return torch.stack([self.images, *ends], 1)
+
+    def places(self) -> list[Place]:
+        return [Place(*row) for row in self.table().tolist()]
+
     def by_frame(self) -> Iterator[tuple[int, slice]]:
         """Yields each frame that is a sample, with the rows that hold its boxes."""
-        frames, counts = self.frames.unique_consecutive(return_counts=True)
-        for frame, count, end in zip(frames.tolist(), counts.tolist(), counts.cumsum(0).tolist(), strict=True):
-            yield frame, slice(end - count, end)
+        return ((place.frame, place.rows) for place in self.places())
+
+    def painting(self, place: Place) -> Painting:
+        return Painting.of(self.unsure_boxes[place.unsure_rows], self.boxes[place.rows]) if self.painted else Painting()
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        tensors = [item.name for item in fields(cls) if item.name != "left_out"]
+    def concatenate(cls, parts: Sequence[Self]) -> tuple[Self, Tensor]:
+        """Several videos' samples in one, and their ``table``, which the whole cannot work out as its frames repeat."""
+        names = [item.name for item in fields(cls) if item.name not in ("painted", "left_out")]
+        tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        tables, boxes, regions = [], 0, 0
+        for part in parts:
+            tables.append(part.table() + part.images.new_tensor([0, boxes, boxes, regions, regions]))
+            boxes, regions = boxes + len(part), regions + len(part.unsure_frames)
         left_out = sum((part.left_out for part in parts), Counter[str]())
-        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in tensors}, left_out=left_out)
+        return cls(**tensors, painted=parts[0].painted, left_out=left_out), torch.cat(tables)
 
     def only(self, frames: Tensor) -> Self:
         """The samples among ``frames``."""
-        stays, ignored_stays = torch.isin(self.frames, frames), torch.isin(self.ignored_frames, frames)
-        parts = {name: getattr(self, name)[stays] for name in ("frames", "boxes", "tube_ids", "scores", "box_scores")}
-        parts |= {name: getattr(self, name)[ignored_stays] for name in ("ignored_frames", "ignored_boxes")}
+        groups = ["images"], ["frames", "boxes", "tube_ids", "scores", "box_scores"], ["unsure_frames", "unsure_boxes"]
+        parts: dict[str, Any] = {}
+        for names in groups:
+            stays = torch.isin(getattr(self, names[0]), frames)
+            parts |= {name: getattr(self, name)[stays] for name in names}
         return replace(self, **parts)
+
+
+class SortedBoxes(NamedTuple):
+    """A video's boxes by what becomes of them, all clipped. Rejected boxes and repeats are in none."""
+
+    labels: SparseBoxes  # in frame order
+    doubts: SparseBoxes
+    gaps: SparseBoxes  # guesses, where a kept or doubtful tube has no box between two that it has
+    ignored: SparseBoxes
+
+    @property
+    def unsure(self) -> SparseBoxes:
+        return SparseBoxes.concatenate([self.doubts, self.gaps])
+
+    def blocked(self, tubes: Tubes, selection: Selection) -> Tensor:
+        """Tensor[T]: the frames that are too unsure to be samples."""
+        unsure, labelled = (_marked(boxes.columns, len(tubes.frames)) for boxes in (self.unsure, self.labels))
+        if selection.unsure == "skip":
+            return unsure
+        return (unsure & ~labelled) | mostly_unsure(grown(self.unsure, tubes.video), self.labels, tubes)
 
 
 def judge_tubes(tubes: Tubes, min_score: float | None = None) -> list[Verdict]:
@@ -118,21 +189,20 @@ def judge_tubes(tubes: Tubes, min_score: float | None = None) -> list[Verdict]:
 def select_samples(
     tubes: Tubes, selection: Selection, reviewed: Mapping[int, Verdict] | None = None, regions: Sequence[Region] = ()
 ) -> Samples:
-    """The boxes of kept tubes, in the frames where nothing else may be an object.
+    """The boxes of kept tubes, the regions beside them that may be an object, and a few frames that are empty.
 
-    An object without a box teaches a detector that it is background, so a frame with a doubtful box is left out
-    whole. ``reviewed`` holds a reader's verdicts by tube id, which override the scores, and ``regions`` what is to
-    be ignored in this video alone.
+    An object without a box teaches a detector that it is background, so such regions are painted out. ``reviewed``
+    holds a reader's verdicts by tube id, which override the scores, and ``regions`` what is to be ignored in this
+    video alone.
     """
-    tubes = tubes.to("cpu")
-    labels, blocking, ignored = sort_boxes(tubes, selection, reviewed or {}, regions)
-    length, damaged = len(tubes.frames), _damaged(tubes)
-    usable = ~damaged[tubes.frames]
-    left_out = Counter({"damaged": int(damaged.sum())})
-    unlabelled = ~_marked(labels.columns, length)
+    tubes, reviewed = tubes.to("cpu"), reviewed or {}
+    found = sort_boxes(tubes, selection, reviewed, regions)
+    labels, length, damaged = found.labels, len(tubes.frames), _damaged(tubes)
+    intact, unlabelled = ~damaged[tubes.frames], ~_marked(labels.columns, length)
+    usable, left_out = intact.clone(), Counter({"damaged": int(damaged.sum())})
     for reason, lost in (
-        ("with a doubtful tube", _marked(blocking.columns, length)),
-        ("with only ignored or small boxes", unlabelled & _marked(ignored.columns, length)),
+        ("too unsure", found.blocked(tubes, selection)),
+        ("with only ignored or small boxes", unlabelled & _marked(found.ignored.columns, length)),
         ("with no kept tube", unlabelled),
     ):
         left_out[reason] = int((usable & lost).sum())
@@ -141,38 +211,64 @@ def select_samples(
         duplicates = _duplicates(labels[usable[labels.columns]], tubes.frames.tolist(), tubes.video.fps or 25)
         left_out["duplicates"], usable[duplicates] = len(duplicates), False
 
-    labels = labels[usable[labels.columns]]
-    ignored_frames, ignored_boxes = _unsure(ignored[usable[ignored.columns]], regions, tubes, tubes.frames[usable])
+    # A low score is no proof that nothing is there, but a reader's word is.
+    unjudged = tubes.keep.new_tensor([reviewed.get(tube_id) != "reject" for tube_id in tubes.ids.tolist()])
+    stirring = _marked(tubes.sparse.columns[unjudged[tubes.sparse.rows]], length)
+    empty = intact & ~stirring & surely_empty(SparseBoxes.concatenate(found), tubes)
+    backgrounds = _backgrounds(empty, int(usable.sum()), selection.background_fraction)
+    left_out["with no kept tube"] -= len(backgrounds)
+    usable[backgrounds] = True
+
+    labels, images = labels[usable[labels.columns]], tubes.frames[usable]
+    unsure = SparseBoxes.concatenate([grown(found.unsure, tubes.video), found.ignored])
+    regions = [*regions, *selection.ignored.regions(tubes.video)]
+    unsure_frames, unsure_boxes = _with_regions(unsure[usable[unsure.columns]], regions, tubes, images)
     return Samples(
+        images=images,
         frames=tubes.frames[labels.columns],
         boxes=labels.boxes,
         tube_ids=tubes.ids[labels.rows],
         scores=tubes.scores[labels.rows],
         box_scores=labels.box_scores,
-        ignored_frames=ignored_frames,
-        ignored_boxes=ignored_boxes,
+        unsure_frames=unsure_frames,
+        unsure_boxes=unsure_boxes,
+        painted=selection.unsure == "paint",
         left_out=+left_out,
     )
 
 
 def sort_boxes(
     tubes: Tubes, selection: Selection, reviewed: Mapping[int, Verdict], regions: Sequence[Region]
-) -> tuple[SparseBoxes, SparseBoxes, SparseBoxes]:
-    """The labels, by frame; the doubtful boxes that block their frames; and the ignored boxes. All are clipped."""
+) -> SortedBoxes:
     judged = zip(tubes.ids.tolist(), judge_tubes(tubes, selection.min_score), strict=True)
     verdicts = [reviewed.get(tube_id, verdict) for tube_id, verdict in judged]
     kept = tubes.keep.new_tensor([verdict == "keep" for verdict in verdicts])
     doubtful = tubes.keep.new_tensor([verdict == "doubtful" for verdict in verdicts])
 
-    objects = replace(tubes.sparse, boxes=clip(tubes.sparse.boxes, tubes.video.height, tubes.video.width))
-    objects = objects[(kept | doubtful)[objects.rows] & (sides(objects.boxes) >= MIN_SIDE).all(1)]
-    is_ignored = _is_ignored(objects, tubes, selection, regions)
-    ignored, objects = objects[is_ignored], objects[~is_ignored]
+    def in_view(boxes: SparseBoxes) -> SparseBoxes:
+        boxes = replace(boxes, boxes=clip(boxes.boxes, tubes.video.height, tubes.video.width))
+        return boxes[(sides(boxes.boxes) >= MIN_SIDE).all(1)]
+
+    own = tubes.sparse[(kept | doubtful)[tubes.sparse.rows]]
+    objects = in_view(own)
+    gaps = _apart_from(in_view(fill_gaps(own, tubes.frames)), objects)
+    is_ignored, gap_is_ignored = (_is_ignored(boxes, tubes, selection, regions) for boxes in (objects, gaps))
+    ignored, objects = SparseBoxes.concatenate([objects[is_ignored], gaps[gap_is_ignored]]), objects[~is_ignored]
     labels = _without_repeats(objects[kept[objects.rows]], tubes.keep)
     labels = labels[labels.columns.argsort(stable=True)]
-    doubts = objects[doubtful[objects.rows]]
-    repeats, _, _ = overlapping_pairs(doubts, labels, REPEAT_IOU)
-    return labels, doubts[~_marked(repeats, len(doubts))], ignored
+    return SortedBoxes(labels, _apart_from(objects[doubtful[objects.rows]], labels), gaps[~gap_is_ignored], ignored)
+
+
+def _apart_from(boxes: SparseBoxes, others: SparseBoxes) -> SparseBoxes:
+    repeats, _, _ = overlapping_pairs(boxes, others, REPEAT_IOU)
+    return boxes[~_marked(repeats, len(boxes))]
+
+
+def _backgrounds(empty: Tensor, labelled: int, fraction: float) -> Tensor:
+    """Columns spread evenly over the ``empty`` ones, to make up ``fraction`` of the samples."""
+    columns = empty.nonzero()[:, 0]
+    count = min(round(labelled * fraction / (1 - fraction)), len(columns))
+    return columns[[(2 * part + 1) * len(columns) // (2 * count) for part in range(count)]]
 
 
 def _marked(places: Tensor, length: int) -> Tensor:
@@ -197,11 +293,13 @@ def _is_ignored(objects: SparseBoxes, tubes: Tubes, selection: Selection, region
     return ignored
 
 
-def _unsure(ignored: SparseBoxes, regions: Sequence[Region], tubes: Tubes, frames: Tensor) -> tuple[Tensor, Tensor]:
-    """The frames and boxes of ``ignored``, and of ``regions`` in each of ``frames`` that they cover."""
-    parts = [(tubes.frames[ignored.columns], ignored.boxes)]
+def _with_regions(
+    unsure: SparseBoxes, regions: Sequence[Region], tubes: Tubes, frames: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The frames and boxes of ``unsure``, and of ``regions`` in each of ``frames`` that they cover."""
+    parts = [(tubes.frames[unsure.columns], unsure.boxes)]
     for region in regions:
-        box = clip(ignored.boxes.new_tensor(region.box), tubes.video.height, tubes.video.width)
+        box = clip(unsure.boxes.new_tensor(region.box), tubes.video.height, tubes.video.width)
         covered = frames[region.covers(frames) & (area(box) > 0)]
         parts.append((covered, box.expand(len(covered), 4)))
     frames, boxes = map(torch.cat, zip(*parts, strict=True))

@@ -1,5 +1,6 @@
 """Boxes as a list, so that memory follows their number and not tubes times frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,6 +32,10 @@ class SparseBoxes:
     def from_dense(cls, boxes: Tensor, visible: Tensor, box_scores: Tensor) -> Self:
         rows, columns = visible.nonzero(as_tuple=True)
         return cls(rows, columns, boxes[rows, columns], box_scores[rows, columns])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -12,6 +12,7 @@ import yaml
 from made_results import (
     FRAMES,
     HEIGHT,
+    WHOLE,
     WIDTH,
     assert_on_walker,
     frame_shown,
@@ -30,8 +31,10 @@ from torchtubes import TubeDataset, Tubes
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
+from torchtubes.export.format import digest
 from torchtubes.export.ledger import Ledger
 from torchtubes.io.review import tube_digests
+from torchtubes.painting import GREY
 
 FORMATS = ["coco", "yolo", "mot", "crops"]
 
@@ -39,7 +42,7 @@ FORMATS = ["coco", "yolo", "mot", "crops"]
 @pytest.fixture
 def results(tmp_path):
     """cats/clip has samples in frames 0-3 and 6-9, with two boxes from frame 8; dogs/clip in frames 2, 4 and 6."""
-    write_result(tmp_path, "cats/clip", tube(), tube([8, 9], lane=1, score=0.6), tube([4, 5], lane=1, score=0.3))
+    write_result(tmp_path, "cats/clip", tube(), tube([8, 9], lane=1, score=0.6), tube([4, 5], box=WHOLE, score=0.3))
     write_result(tmp_path, "dogs/clip", tube([2, 4, 6], lane=1), tint=60, frames=range(0, FRAMES, 2))
     return write_result(tmp_path, "dogs/empty", tint=120)
 
@@ -151,14 +154,14 @@ def test_trackeval_gives_a_perfect_tracker_full_marks(tmp_path, out):
         data = dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("perfect", name), "pedestrian")
         clear = trackeval.metrics.CLEAR().eval_sequence(data)
         scores[name] = clear["MOTA"], clear["CLR_TP"]
-    assert scores == {"a": (1, 10 - 2), "b": (1, 18 - 3)}  # less the boxes that are ignored
+    assert scores == {"a": (1, 10 - 2), "b": (1, 20 - 3)}  # less the boxes that are ignored
 
 
 def test_renumbering_a_sequence_needs_no_video(tmp_path, out):
-    results = write_result(tmp_path, "a", tube(), tube([0, 4], lane=1))
+    results = write_result(tmp_path, "a", tube(), tube([0], box=WHOLE), tube([4], box=WHOLE))
     export_dataset(results, out, "mot")
     shutil.rmtree(tmp_path / "videos")
-    write_review(results, {"a": [{"id": 2, "verdict": "doubtful"}]})
+    write_review(results, {"a": [{"id": 2, "verdict": "doubtful"}, {"id": 3, "verdict": "doubtful"}]})
     assert not export_dataset(results, out, "mot").failures
     assert [frame_shown(Image.open(path)) for path in sorted(out.rglob("*.jpg"))] == [1, 2, 3, 5, 6, 7, 8, 9]
 
@@ -301,12 +304,13 @@ def test_the_summary_counts_each_class_and_split_and_says_why_frames_are_missing
             ]
         )
     assert exit.value.code == 0
-    assert capsys.readouterr().out.splitlines()[1:6] == [
+    assert capsys.readouterr().out.splitlines()[1:7] == [
         "Class   train images  train boxes  val images  val boxes",
         "'cats'             8            8           0          0",
         "'dogs'             2            2           3          3",
         "All                8           10           3          3",
-        "Frames left out: 12 with no kept tube, 2 with a doubtful tube",
+        "Frames with unsure regions painted out: 0. Background images: 0.",
+        "Frames left out: 12 with no kept tube, 2 too unsure",
     ]
 
 
@@ -326,7 +330,57 @@ def test_coco_marks_ignored_boxes_as_crowds(tmp_path, out):
     results = write_result(tmp_path, "a", tube([0]), tube([0], lane=1), tube([0], box=[50, 0, 54, 9]))
     export_dataset(results, out, "coco", ignore=["0,32,96,64"], min_size=5)
     rows = COCO(out / "annotations.json").dataset["annotations"]
-    assert [(row["bbox"][:2], row["iscrowd"]) for row in rows] == [([4, 4], 0), ([4, 36], 1), ([50, 0], 1)]
+    assert [(row["bbox"][:2], row["iscrowd"]) for row in rows] == [
+        ([4, 4], 0),
+        ([4, 36], 1),
+        ([50, 0], 1),
+        ([0, 32], 1),
+    ]
+
+
+def greyed(path):
+    return (np.abs(np.asarray(Image.open(path)).astype(int) - GREY) < 25).all(2)
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo", "mot"])
+def test_a_doubtful_tube_is_painted_out_until_it_is_settled(tmp_path, out, format):
+    results = write_result(tmp_path, "a", tube(), tube([3, 5], lane=1, score=0.3))
+    summary = export_dataset(results, out, format)
+    assert (summary.frames, summary.painted) == (FRAMES, 3)
+    for frame, path in enumerate(sorted(out.rglob("*.jpg"))):
+        x1, y1, x2, y2 = walker(frame, lane=1)
+        assert greyed(path)[y1:y2, x1:x2].mean() == (frame in (3, 4, 5))
+        assert_on_walker(Image.open(path), walker(frame))
+    assert export_dataset(results, out, format).images_written == 0
+    write_review(results, {"a": [{"id": 2, "verdict": "keep"}]})
+    assert export_dataset(results, out, format).images_written == 2  # frame 4 is still a gap
+    assert [frame for frame, path in enumerate(sorted(out.rglob("*.jpg"))) if greyed(path).mean() > 0.02] == [4]
+
+
+def test_the_first_releases_record_keeps_its_unpainted_images(tmp_path, out):
+    results = write_result(tmp_path, "a", tube([0, 1]), tube([1], lane=1, score=0.3))
+    content = Tubes.load(results / "a.tubes.json").video.fingerprint
+    record = {f"images/a_{frame:06d}.jpg": digest(f"{content} {frame} None") for frame in (0, 1)}
+    for name, text in dict.fromkeys(record, "old").items() | {(f".torchtubes/{digest('a')}.json", json.dumps(record))}:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_text(text)
+    export_dataset(results, out, "coco")
+    assert [(out / name).read_bytes() == b"old" for name in record] == [True, False]
+
+
+def test_background_images_have_no_label(tmp_path):
+    results = write_result(tmp_path, "a", tube(range(3), box=[0, 4, 16, 28]))
+    path = results / "a.tubes.json"
+    path.write_text(path.read_text().replace('"fps": 25.0', '"fps": 2.0'))
+    found = {name: export_dataset(results, tmp_path / name, name, background_fraction=0.25) for name in FORMATS}
+    assert [(summary.frames, summary.backgrounds) for summary in found.values()] == [(4, 1), (4, 1), (4, 1), (3, 0)]
+    assert (tmp_path / "yolo/labels/train/a_000007.txt").read_text() == ""
+    coco = COCO(tmp_path / "coco/annotations.json")
+    assert (coco.imgs[4]["frame_id"], coco.getAnnIds(4)) == (7, [])
+    assert frame_shown(Image.open(tmp_path / "mot/train/a/img1/000004.jpg")) == 7
+    image, target = TubeDataset(results, background_fraction=0.25)[-1]
+    assert frame_shown(image.permute(1, 2, 0) * 255) == target["frame"] == 7
+    assert (target["boxes"].shape, target["labels"].shape) == ((0, 4), (0,))
 
 
 def test_moved_videos_are_found(results, out, tmp_path):
@@ -350,8 +404,8 @@ def test_awkward_names_stay_distinct_and_inside_the_folder(tmp_path, out, format
 
 def test_a_review_follows_its_tube_or_stops_the_export(tmp_path, out):
     results = write_result(tmp_path, "a", tube(), tube(lane=1))
-    digest = tube_digests(Tubes.load(results / "a.tubes.json"))[0]
-    write_review(results, {"a": [{"id": 1, "digest": digest, "verdict": "reject"}]})
+    key = tube_digests(Tubes.load(results / "a.tubes.json"))[0]
+    write_review(results, {"a": [{"id": 1, "digest": key, "verdict": "reject"}]})
 
     def first_box():
         export_dataset(results, out, "coco")

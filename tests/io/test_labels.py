@@ -69,7 +69,8 @@ def test_a_rejection_holds_for_another_extraction_but_not_for_discovery():
 def test_an_object_is_not_background_in_the_frames_that_its_result_skipped():
     strided = result(tube([0, 2, 4, 6, 8]), tube([2, 4, 8], lane=1), frames=range(0, 10, 2))
     video = joined(strided, result(tube(), settings=DISCOVER))
-    assert tracks(video) == {2: [2, 4, 8], 3: [0, 1, 2, 4, 5, 6, 7, 8, 9]}
+    assert tracks(video) == {2: [2, 4, 8], 3: list(range(10))}
+    assert video.samples.unsure_frames.tolist() == [3, 5, 6, 7]
 
 
 @given(st.lists(st.lists(st.sets(st.integers(0, 9)), max_size=2), min_size=2, max_size=4))
@@ -89,6 +90,13 @@ def test_folders_are_joined_by_content_and_each_keeps_its_review(tmp_path):
     first, second = read_labels([tmp_path / "one", tmp_path / "two", tmp_path / "one"], Selection()).videos
     assert (first.name, len(first.samples), set(first.classes.values())) == ("clip", 20, {"object"})
     assert second.name.startswith("clip-") and second.classes == {1: "fox"}
+
+
+def test_a_lone_video_gives_each_side_its_own_background_images():
+    video = joined(result(tube(range(100, 400), box=[0, 4, 16, 28]), frames=range(500)))
+    train, val = (side.samples for side in split_by_share([video], 0.2))
+    assert train.images[0] < 100 < train.images[-1] < val.images[0] - 50 and val.images[-1] > 400
+    assert len(train.images) + len(val.images) - len(train) - len(val) == 33
 
 
 def test_validation_takes_its_share_of_the_images_and_of_each_class():

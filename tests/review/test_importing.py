@@ -5,6 +5,7 @@ import pytest
 from made_edits import exported, keys_of, save, spans
 from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_result
 
+from torchtubes import TubeDataset
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
@@ -45,12 +46,22 @@ def test_an_export_that_comes_back_unchanged_changes_nothing(tmp_path, format):
     write_result(tmp_path, "c", tube(), tint=90)
     video, first, *_ = keys_of(results, "day 1/a.b")
     save(results, Name(video=video, target=first, name="no"), Ignore(video=video, target="r", box=[0, 58, 3, 64]))
-    before = exported(results)
+    before, pixels = exported(results), [image for image, _ in TubeDataset(results)]
     export_dataset(results, tmp_path / "out", format, val_fraction=0.5)
     summary = import_labels(tmp_path / "out", results)
-    assert (summary.images, summary.unmatched) == (4 + FRAMES, [])
+    assert (summary.images, summary.unmatched) == (5 + FRAMES, [])
     assert exported(results) == before
+    assert all(image.equal(old) for (image, _), old in zip(TubeDataset(results), pixels, strict=True))
     assert (results / FILE_NAME).read_text().count('"ignore"') == 1
+
+
+def test_a_tube_that_the_score_threshold_painted_out_is_not_lost(tmp_path):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1, score=0.6))
+    before = exported(results)
+    export_dataset(results, tmp_path / "out", "yolo", min_score=0.8)
+    with pytest.raises(SystemExit, match="0"):
+        main(["import", str(tmp_path / "out"), "--into", str(results), "--min-score", "0.8"])
+    assert exported(results) == before
 
 
 @pytest.mark.parametrize(
@@ -118,7 +129,7 @@ def test_new_boxes_form_tubes_and_outlive_a_new_extraction(tmp_path, capsys):
         main(["import", str(file), "--into", str(results)])
     printed = capsys.readouterr()
     assert exit.value.code == 1 and "my clip_000077" in printed.err and "7 boxes in 5 images" in printed.out
-    assert list(spans(results).values()) == [("object", [0, 1, 2, 4]), ("hen", [0, 1, 2])]
+    assert list(spans(results).values()) == [("object", [0, 1, 2, *ALL[4:]]), ("hen", [0, 1, 2])]
     write_result(tmp_path, "my clip", tube(ALL[1:6]))
     assert sorted(spans(results).values()) == [("hen", [0, 1, 2]), ("object", [0, 1, 2, 4]), ("object", [5])]
 

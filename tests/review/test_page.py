@@ -94,9 +94,11 @@ def test_two_tabs_add_up_and_an_edit_that_is_not_saved_says_so(page, serve, tmp_
 
 def test_correcting_with_keys_and_the_pointer(page, serve, tmp_path):
     results = write_result(tmp_path, "a", tube(range(5)), tube(range(7, FRAMES)), tube([3], lane=1, score=0.3))
-    open_player(page, serve(results))
+    page.goto(f"{(address := serve(results))}#gallery?each=0")
+    expect(page.locator(".tile img[src*=painted]")).to_have_js_property("naturalWidth", WIDTH)
+    open_player(page, address)
     press(page, "n")
-    expect(page.locator(".deck .badge")).to_have_text("Left out: a box is unsure")
+    expect(page.locator(".deck .badge")).to_have_text("Exported, with unsure boxes painted out")
     expect(page.locator(".tube[aria-pressed=true] b")).to_have_text("3")
     press(page, "i")
     drag(page, (10, 32), (50, 63))

@@ -26,9 +26,9 @@ def test_it_shows_whole_frames_as_corrected_with_names_as_text(page, tmp_path, m
     shared = shutil.move(write_report(results).page.parent, tmp_path / "shared")
     page.goto((shared / "index.html").as_uri())
     expect(page.locator("h2")).to_have_text(MARKUP)
-    expect(page.locator("#classes")).to_have_text(f"{MARKUP} 9 boxes")
+    expect(page.locator("#classes")).to_have_text(f"{MARKUP} 10 boxes")
     expect(page.locator("#failures li")).to_have_text(f"bad: {MARKUP}")
-    expect(page.locator("figcaption").nth(1)).to_have_text("Frame 3: left out")
+    expect(page.locator("figcaption").nth(1)).to_have_text("Frame 3: exported, with unsure boxes painted out")
     assert page.evaluate("window.ran") is None
 
     image, box = page.locator("img").first, page.locator("i.label").first.bounding_box()

@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from made_edits import exported, keys_of, spans
 from made_results import FRAMES, frame_shown, tube, walker, write_result, write_review
-from PIL import Image
+from PIL import Image, ImageChops, ImageStat
 
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
@@ -116,18 +116,21 @@ def test_what_is_shown_is_what_is_exported(tmp_path, serve):
     export_dataset(results, tmp_path / "out", "coco")
     coco = json.loads((tmp_path / "out" / "annotations.json").read_text())
     frame_of = {image["id"]: image["frame_id"] for image in coco["images"]}
-    written = [(frame_of[each["image_id"]], each["bbox"][:2]) for each in coco["annotations"]]
+    written = [(frame_of[each["image_id"]], each["bbox"][:2]) for each in coco["annotations"] if not each["iscrowd"]]
     images = get(address, "gallery")["images"]
     assert [(image["frame"], each["box"][:2]) for image in images for each in image["boxes"]] == written
-    assert [image["frame"] for image in get(address, "gallery", each=2, offset=1)["images"]] == [8]
+    assert [image["frame"] for image in get(address, "gallery", each=2, offset=1)["images"]] == [7]
+    assert [image["frame"] for image in images if image["painting"]] == [4, 5]
+    shown = get(address, "painted", video=video, frame=4, side=640, painting=images[4]["painting"])
+    assert max(ImageStat.Stat(ImageChops.difference(shown, Image.open(tmp_path / "out/images/a_000004.jpg"))).mean) < 3
 
     roles = [[box["role"] for box in boxes] for boxes in get(address, "boxes", video=video, start=0, stop=FRAMES)]
     assert (roles[0], roles[4], roles[9]) == (["label", "repeat", "rejected"], ["label", "unsure"], ["label", "label"])
     detail, overview = get(address, "video", video=video), get(address, "overview")
-    assert (detail["exported"], detail["blocked"]) == ([[0, 4], [6, 10]], [[4, 6]])
+    assert (detail["exported"], detail["painted"], detail["blocked"]) == ([[0, 10]], [[4, 6]], [])
     assert overview["states"] == {"all": 3, "failed": 1, "empty": 1}
     assert overview["classes"] == [{"name": "object", "boxes": len(written)}]
-    assert get(address, "tubes")["tubes"][0]["id"] == 2  # which blocks two frames
+    assert get(address, "tubes")["tubes"][0]["id"] == 2  # which is unsure in two frames
 
 
 def test_an_old_review_opens_whole_and_is_never_rewritten(tmp_path, serve):

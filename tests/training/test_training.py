@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from made_results import FRAMES, assert_on_walker, frame_shown, make_tubes, tube, write_result, write_review
+from made_results import FRAMES, WHOLE, assert_on_walker, frame_shown, make_tubes, tube, write_result, write_review
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler
 from torchvision import tv_tensors
@@ -25,6 +25,7 @@ from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
 from torchtubes.io.video import open_video
+from torchtubes.painting import GREY
 
 NAMES = ["cats/a", "dogs/b", "dogs/c"]
 TIMEOUT_SECONDS = 2
@@ -32,7 +33,7 @@ TIMEOUT_SECONDS = 2
 
 @pytest.fixture
 def results(tmp_path):
-    write_result(tmp_path, "cats/a", tube(), tube([8, 9], lane=1, score=0.6), tube([4, 5], lane=1, score=0.3))
+    write_result(tmp_path, "cats/a", tube(), tube([8, 9], lane=1, score=0.6), tube([4, 5], box=WHOLE, score=0.3))
     write_result(tmp_path, "dogs/b", tube([2, 4, 6], lane=1), tint=60)
     return write_result(tmp_path, "dogs/c", tint=120)
 
@@ -183,6 +184,18 @@ def test_stream_gives_the_datasets_samples(results, videos, device, options):
     streamed = list(TubeStream(videos[0].parents[1], Replay(device), **options))
     assert all(value.device.type == device.type for image, target in streamed for value in (image, *target.values()))
     torch.testing.assert_close(streamed, list(TubeDataset(results, **options)), check_device=False)
+
+
+def test_datasets_and_streams_paint_the_same_regions(tmp_path, device):
+    write_result(tmp_path, "a", tube([0, 1]), tube([1], lane=1, score=0.3))
+    results = write_result(tmp_path, "b", tube(range(4), lane=1), tube([0, 2]), tint=60)
+    saved = list(TubeDataset(results, dtype=torch.uint8))
+    streamed = list(TubeStream(tmp_path / "videos", Replay(device), dtype=torch.uint8))
+    torch.testing.assert_close(streamed, saved, check_device=False)
+    for samples in saved, TubeDataset(results, dtype=torch.uint8, cache=tmp_path / "cache"):
+        grey = [(image == GREY).all(0) for image, _ in samples]
+        assert [bool(own.any()) for own in grey] == [False, True, False, True, False, False]
+        assert grey[1][36:60, 10:26].all() and grey[3][4:28, 10:26].all()
 
 
 def test_stream_with_the_real_extractor_equals_extracting_then_loading(videos, tmp_path, device):

@@ -16,6 +16,8 @@ def export(
     class_from_folder: options.ClassFromFolder = False,
     ignore: options.Ignore = None,
     min_size: options.MinSize = 0,
+    unsure: options.Unsure = "paint",
+    background_fraction: options.BackgroundFraction = 0.1,
     val_fraction: Annotated[
         float, typer.Option(help="The share of the images, and of each class, to hold out for validation.")
     ] = 0.0,
@@ -39,6 +41,8 @@ def export(
         class_from_folder=class_from_folder,
         ignore=ignore or (),
         min_size=min_size,
+        unsure=unsure,
+        background_fraction=background_fraction,
         val_fraction=val_fraction,
         val_videos=val_video or (),
         review=review,

@@ -11,14 +11,15 @@ def import_(
         Path | None,
         typer.Option(metavar="DIR", help="For MOT labels from CVAT: the exported sequence that they are of."),
     ] = None,
+    min_score: Annotated[float | None, typer.Option(help="The --min-score that the export was made with.")] = None,
 ) -> None:
     """Take back an export that was corrected in CVAT, Label Studio or FiftyOne."""
     from torchtubes.review.importing.run import import_labels
 
-    summary = import_labels(file, into, sequence)
+    summary = import_labels(file, into, sequence, min_score)
     typer.echo(f"Imported {summary.boxes:,} boxes in {summary.images:,} images of {summary.videos:,} videos.")
     if summary.emptied:
-        typer.echo(f"Images with no box, which will not be exported: {summary.emptied:,}.")
+        typer.echo(f"Images with no box: {summary.emptied:,}.")
     for stem in summary.unmatched:
         typer.echo(f"Not imported: {stem} is no frame of these results.", err=True)
     raise typer.Exit(1 if summary.unmatched else 0)

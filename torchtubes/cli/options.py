@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -32,6 +32,11 @@ Ignore = Annotated[
     typer.Option(metavar="X1,Y1,X2,Y2|MASK", help="Take no label from this box, or from where this image is white."),
 ]
 MinSize = Annotated[float, typer.Option(metavar="PIXELS", help="Take no label with a shorter side than this.")]
+Unsure = Annotated[
+    Literal["paint", "skip"],
+    typer.Option(help="Paint out what may be an object and has no label, or skip frames with a doubtful box or a gap."),
+]
+BackgroundFraction = Annotated[float, typer.Option(help="The share of each video's images that are empty frames.")]
 
 Preset = Annotated[str, typer.Option(metavar="NAME", help="default, paper, or offline, which needs no weights.")]
 Weights = Annotated[

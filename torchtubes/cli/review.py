@@ -19,6 +19,8 @@ def review(
     class_from_folder: options.ClassFromFolder = False,
     ignore: options.Ignore = None,
     min_size: options.MinSize = 0,
+    unsure: options.Unsure = "paint",
+    background_fraction: options.BackgroundFraction = 0.1,
     review: options.Review = None,
     video_root: options.VideoRoot = None,
 ) -> None:
@@ -35,6 +37,8 @@ def review(
         class_from_folder=class_from_folder,
         ignored=Ignored.read(ignore or ()),
         min_size=min_size,
+        unsure=unsure,
+        background_fraction=background_fraction,
     )
     server = ReviewServer(Collection(results, selection, review), _discover, port, video_root)
     typer.echo(f"Open {server.address}\nEach edit is saved as you make it. Press Ctrl-C to stop.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from torchtubes.export.format import Format, Picture, boxes_by_frame, frame_stem, ignored_by_frame
+from torchtubes.export.format import Format, Picture, boxes_by_frame, frame_stem, unsure_by_frame, whole_frames
 from torchtubes.io.labelled import LabelledVideo, Split
 from torchtubes.version import __version__
 
@@ -16,7 +16,7 @@ class Coco(Format):
     index_files = ("annotations.json", "annotations_train.json", "annotations_val.json")
 
     def pictures(self, video: LabelledVideo) -> dict[str, Picture]:
-        return {f"images/{frame_stem(video, frame)}.jpg": Picture(frame) for frame, _ in video.samples.by_frame()}
+        return {f"images/{frame_stem(video, picture.frame)}.jpg": picture for picture in whole_frames(video)}
 
     def index(self, videos: list[LabelledVideo]) -> dict[str, str]:
         header = {
@@ -40,7 +40,7 @@ class Coco(Format):
         for video in videos:
             size = {"width": video.video.width, "height": video.video.height}
             video_id = add("videos", name=video.name, fps=video.video.fps, **size)
-            track_fields, ignored = {}, ignored_by_frame(video)
+            track_fields, unsure = {}, unsure_by_frame(video)
             for tube_id, name in video.classes.items():
                 shared = {"video_id": video_id, "category_id": self.class_index[name] + 1}
                 result, own_id = video.origins[tube_id]
@@ -52,7 +52,7 @@ class Coco(Format):
                     scores = {"score": round(box.score, 4), "box_score": round(box.box_score, 4)}
                     add("annotations", image_id=image_id, **track_fields[box.tube_id], **_shape(box[:4], 0), **scores)
                 # COCO's evaluation honours a crowd only for its own category.
-                for region, category in product(ignored.get(frame, []), range(1, len(self.classes) + 1)):
+                for region, category in product(unsure.get(frame, []), range(1, len(self.classes) + 1)):
                     add("annotations", image_id=image_id, video_id=video_id, category_id=category, **_shape(region, 1))
         return tables
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchtubes.io.labelled import LabelledVideo
+from torchtubes.painting import Painting
 
 MAX_NAME_LENGTH = 50  # characters of up to 4 bytes, within the usual limit of 255 bytes with room for a suffix
 
@@ -16,6 +17,11 @@ Crop = tuple[int, int, int, int]  # xyxy
 class Picture(NamedTuple):
     frame: int
     crop: Crop | None = None
+    painting: Painting = Painting()
+
+    def recipe(self, content: str) -> str:
+        """Changes when the picture's pixels do. That of an unpainted picture is the same in every release's record."""
+        return f"{content} {self.frame} {self.crop}" + (f" {tuple(self.painting)}" if self.painting.hidden else "")
 
 
 class Box(NamedTuple):
@@ -48,6 +54,10 @@ class Format:
         return {}
 
 
+def whole_frames(video: LabelledVideo) -> list[Picture]:
+    return [Picture(place.frame, painting=video.samples.painting(place)) for place in video.samples.places()]
+
+
 def boxes_by_frame(video: LabelledVideo) -> Iterator[tuple[int, list[Box]]]:
     samples = video.samples
     columns = (*samples.boxes.T, samples.tube_ids, samples.scores, samples.box_scores)
@@ -55,10 +65,10 @@ def boxes_by_frame(video: LabelledVideo) -> Iterator[tuple[int, list[Box]]]:
     return ((frame, boxes[rows]) for frame, rows in samples.by_frame())
 
 
-def ignored_by_frame(video: LabelledVideo) -> dict[int, list[list[float]]]:
+def unsure_by_frame(video: LabelledVideo) -> dict[int, list[list[float]]]:
     """The xyxy regions that are neither label nor background."""
     regions = defaultdict(list)
-    for frame, box in zip(video.samples.ignored_frames.tolist(), video.samples.ignored_boxes.tolist(), strict=True):
+    for frame, box in zip(video.samples.unsure_frames.tolist(), video.samples.unsure_boxes.tolist(), strict=True):
         regions[frame].append(box)
     return dict(regions)
 

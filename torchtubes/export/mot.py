@@ -6,7 +6,15 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median_low
 
-from torchtubes.export.format import Format, Picture, boxes_by_frame, file_name, ignored_by_frame, split_folder
+from torchtubes.export.format import (
+    Format,
+    Picture,
+    boxes_by_frame,
+    file_name,
+    split_folder,
+    unsure_by_frame,
+    whole_frames,
+)
 from torchtubes.io.labelled import LabelledVideo
 from torchtubes.samples import DEFAULT_CLASS
 
@@ -21,14 +29,14 @@ class Mot(Format):
     index_files = ("seqmaps/train.txt", "seqmaps/val.txt")
 
     def pictures(self, video: LabelledVideo) -> dict[str, Picture]:
-        return {f"{_sequence(video)}/img1/{n:06d}.jpg": Picture(frame) for n, frame in enumerate(_frames(video), 1)}
+        return {f"{_sequence(video)}/img1/{n:06d}.jpg": picture for n, picture in enumerate(whole_frames(video), 1)}
 
     def labels(self, video: LabelledVideo) -> dict[str, str]:
-        frames, ignored, rows = _frames(video), ignored_by_frame(video), []
+        frames, unsure, rows = video.samples.images.tolist(), unsure_by_frame(video), []
         spare_id = max(video.classes) + 1
         for number, (frame, boxes) in enumerate(boxes_by_frame(video), 1):
             rows += [_row(number, box.tube_id, box[:4], _LABEL) for box in boxes]
-            rows += [_row(number, i, box, _IGNORED) for i, box in enumerate(ignored.get(frame, []), spare_id)]
+            rows += [_row(number, i, box, _IGNORED) for i, box in enumerate(unsure.get(frame, []), spare_id)]
         step = median_low([after - before for before, after in pairwise(frames)] or [1])
         info = {
             "name": file_name(video.name),
@@ -43,7 +51,7 @@ class Mot(Format):
         label = " ".join(names.pop().splitlines()) if len(names) == 1 else DEFAULT_CLASS
         files = {
             "gt/gt.txt": "".join(rows),
-            "gt/labels.txt": f"{label}\n" + ("ignore\n" if ignored else ""),
+            "gt/labels.txt": f"{label}\n" + ("ignore\n" if unsure else ""),
             "gt/classes.csv": _table(("id", "class"), video.classes.items()),
             "frames.csv": _table(("frame", "video_frame"), enumerate(frames, 1)),
             "seqinfo.ini": "[Sequence]\n" + "".join(f"{key}={value}\n" for key, value in info.items()),
@@ -59,10 +67,6 @@ class Mot(Format):
 
 def _sequence(video: LabelledVideo) -> str:
     return f"{split_folder(video)}/{file_name(video.name)}"
-
-
-def _frames(video: LabelledVideo) -> list[int]:
-    return video.samples.frames.unique().tolist()
 
 
 def _row(number: int, track: int, box: Sequence[float], flags: tuple[int, ...]) -> str:

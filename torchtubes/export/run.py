@@ -4,7 +4,7 @@ import io
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -16,7 +16,7 @@ from PIL import Image
 from torchtubes.errors import InputError
 from torchtubes.export.coco import Coco
 from torchtubes.export.crops import Crops
-from torchtubes.export.format import Crop, Format, Picture, digest, encode
+from torchtubes.export.format import Format, Picture, digest, encode
 from torchtubes.export.ledger import Ledger, Plan
 from torchtubes.export.mot import Mot
 from torchtubes.export.summary import Count, ExportSummary, count_samples
@@ -26,7 +26,7 @@ from torchtubes.io.labelled import LabelledVideo
 from torchtubes.io.labels import Folders, as_folders, read_labels
 from torchtubes.io.video import read_frames
 from torchtubes.progress import progress_bar
-from torchtubes.samples import Selection
+from torchtubes.samples import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.threads import map_in_threads, until
 
 FormatName = Literal["coco", "yolo", "mot", "crops"]
@@ -55,6 +55,8 @@ def export_dataset(
     class_from_folder: bool = False,
     ignore: Area | Sequence[Area] = (),
     min_size: float = 0.0,
+    unsure: Unsure = "paint",
+    background_fraction: float = BACKGROUND_FRACTION,
     val_fraction: float = 0.0,
     val_videos: str | Sequence[str] = (),
     review: str | os.PathLike[str] | None = None,
@@ -77,7 +79,11 @@ def export_dataset(
         class_from_folder=class_from_folder,
         ignored=Ignored.read(ignore),
         min_size=min_size,
+        unsure=unsure,
+        background_fraction=background_fraction,
     )
+    if format == "crops":  # an empty frame has none
+        selection = replace(selection, background_fraction=0)
     folders = as_folders(results)
     labels = read_labels(folders, selection, review=review, val_fraction=val_fraction, val_videos=val_videos)
     layout, ledger = FORMATS[format](labels.classes), Ledger(Path(out))
@@ -103,6 +109,8 @@ def export_dataset(
         videos=len({video.name for video in videos}),
         processed_frames=labels.processed_frames,
         frames=sum(count.images for count in splits.values()),
+        painted=sum(len(v.samples.unsure_frames.unique()) for v in videos if v.samples.painted and format != "crops"),
+        backgrounds=sum(len(v.samples.images) - len(v.samples.frames.unique()) for v in videos),
         boxes=sum(count.boxes for count in splits.values()),
         classes=labels.classes,
         splits=splits,
@@ -154,11 +162,10 @@ def _export_video(
     try:
         frames = read_frames(sides[0].locate(video_root), list(missing)) if missing else ()
         for frame, pixels in until(stop, frames):
-            image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
-            if image.size != (size := (sides[0].video.width, sides[0].video.height)):
-                raise InputError(f"Its video.width and height are {size}, but the video's frames are {image.size}.")
-            for name, crop in missing[frame].items():
-                ledger.write(name, _jpeg(image.crop(crop) if crop else image))
+            if (found := (pixels.shape[2], pixels.shape[1])) != (size := (sides[0].video.width, sides[0].video.height)):
+                raise InputError(f"Its video.width and height are {size}, but the video's frames are {found}.")
+            for name, picture in missing[frame].items():
+                ledger.write(name, _jpeg(pixels, picture))
                 written += 1
             del missing[frame]
     except InputError as error:
@@ -168,23 +175,23 @@ def _export_video(
     return _Outcome(sides, written)
 
 
-def _write_labels(ledger: Ledger, layout: Format, sides: list[LabelledVideo]) -> dict[int, dict[str, Crop | None]]:
-    """Returns the crops still to be written, by frame. Labels go first: an image with none reads as background."""
+def _write_labels(ledger: Ledger, layout: Format, sides: list[LabelledVideo]) -> dict[int, dict[str, Picture]]:
+    """Returns the pictures still to be written, by frame. Labels go first: an image with none reads as background."""
     plan, labels, pictures = _plan(layout, sides)
-    missing: dict[int, dict[str, Crop | None]] = defaultdict(dict)
+    missing: dict[int, dict[str, Picture]] = defaultdict(dict)
     for name in ledger.follow(digest(sides[0].name), plan):
         if name in labels:
             ledger.write(name, encode(labels[name]))
         else:
-            missing[pictures[name].frame][name] = pictures[name].crop
+            missing[pictures[name].frame][name] = pictures[name]
     return missing
 
 
 def _plan(layout: Format, sides: list[LabelledVideo]) -> tuple[Plan, dict[str, str], dict[str, Picture]]:
     """One video's plan, with the labels and the pictures that it names."""
     labels = {name: text for video in sides if video.samples for name, text in layout.labels(video).items()}
-    pictures = {name: picture for video in sides for name, picture in layout.pictures(video).items()}
-    recipes = {name: f"{sides[0].content} {picture.frame} {picture.crop}" for name, picture in pictures.items()}
+    pictures = {name: picture for video in sides if video.samples for name, picture in layout.pictures(video).items()}
+    recipes = {name: picture.recipe(sides[0].content) for name, picture in pictures.items()}
     return _text_keys(labels | recipes), labels, pictures
 
 
@@ -193,11 +200,15 @@ def _text_keys(texts: dict[str, str]) -> Plan:
 
 
 def _without_frames(video: LabelledVideo, frames: list[int]) -> LabelledVideo:
-    own = video.samples.frames
+    own = video.samples.images
     return video.only(own[~torch.isin(own, own.new_tensor(frames))])
 
 
-def _jpeg(image: Image.Image) -> bytes:
+def _jpeg(frame: torch.Tensor, picture: Picture) -> bytes:
+    pixels = picture.painting.apply(frame)
+    if picture.crop:
+        x1, y1, x2, y2 = picture.crop
+        pixels = pixels[:, y1:y2, x1:x2]
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=JPEG_QUALITY)
+    Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(buffer, "JPEG", quality=JPEG_QUALITY)
     return buffer.getvalue()

@@ -25,6 +25,8 @@ class ExportSummary:
     videos: int  # those that gave a sample
     processed_frames: int
     frames: int  # those that are samples
+    painted: int  # of those, how many have an unsure region painted out
+    backgrounds: int  # and how many are empty
     boxes: int
     classes: list[str]
     splits: dict[str, Count]  # "train", and "val" if anything is held out
@@ -48,6 +50,7 @@ class ExportSummary:
                 f"{self.boxes:,} boxes in {self.frames:,} of {self.processed_frames:,} frames. "
                 f"Results: {self.results:,}. Videos used: {self.videos:,}. New images: {self.images_written:,}.",
                 *(table if self.splits else []),
+                f"Frames with unsure regions painted out: {self.painted:,}. Background images: {self.backgrounds:,}.",
                 f"Frames left out: {describe_left_out(self.left_out)}",
                 f"Review: {', '.join(map(str, self.reviews)) or 'none'}",
                 *self.notes,
@@ -63,7 +66,7 @@ def count_samples(videos: list[LabelledVideo]) -> tuple[dict[str, Count], dict[s
         for name in (None, *set(video.classes.values())):
             ids = [i for i, class_name in video.classes.items() if name in (None, class_name)]
             own = frames[torch.isin(tube_ids, tube_ids.new_tensor(ids))]
-            parts[split_folder(video), name].append((len(own.unique()), len(own)))
+            parts[split_folder(video), name].append((len(own.unique() if name else video.samples.images), len(own)))
     counts = {key: Count(*map(sum, zip(*own, strict=True))) for key, own in parts.items()}
     splits = {split: counts[split, None] for split in sorted({split for split, _ in counts})}
     return splits, {s: {name: n for (split, name), n in counts.items() if split == s and name} for s in splits}

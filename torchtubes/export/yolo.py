@@ -2,7 +2,7 @@
 
 import yaml
 
-from torchtubes.export.format import Box, Format, Picture, boxes_by_frame, frame_stem, split_folder
+from torchtubes.export.format import Box, Format, Picture, boxes_by_frame, frame_stem, split_folder, whole_frames
 from torchtubes.io.labelled import LabelledVideo
 
 
@@ -11,7 +11,7 @@ class Yolo(Format):
     caches = ("labels/train.cache", "labels/val.cache")  # checked by file sizes only, which a new class id keeps
 
     def pictures(self, video: LabelledVideo) -> dict[str, Picture]:
-        return {f"images/{_stem(video, frame)}.jpg": Picture(frame) for frame, _ in video.samples.by_frame()}
+        return {f"images/{_stem(video, picture.frame)}.jpg": picture for picture in whole_frames(video)}
 
     def labels(self, video: LabelledVideo) -> dict[str, str]:
         return {

@@ -160,7 +160,7 @@ class _Replay:
 
     def _relabel(self, edit: ops.Relabel) -> None:
         frames = torch.tensor(edit.frames, dtype=torch.float64)
-        for tube in self.tubes.values():
+        for tube in map(self.tubes.__getitem__, self.tubes.keys() - edit.spared):
             tube.table = tube.table[~torch.isin(tube.frames, frames)]
         for labelled in edit.tubes:
             table = self._table(labelled, edit)

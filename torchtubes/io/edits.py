@@ -107,11 +107,12 @@ class LabelledTube(Boxes):
 
 
 class Relabel(_Edit):
-    """In ``frames``, these boxes are all the objects that there are."""
+    """In ``frames``, these boxes are all the objects that there are, but for the tubes in ``spared``."""
 
     op: Literal["relabel"] = "relabel"
     frames: list[Frame]
     tubes: list[LabelledTube]
+    spared: list[Key] = []  # doubtful tubes, which were painted out of the images that the person saw
 
 
 class Reassign(_Edit):

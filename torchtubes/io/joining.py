@@ -184,7 +184,7 @@ def _tube_pairs(boxes: SparseBoxes, first: Tensor, second: Tensor) -> list[tuple
 
 
 def _with_boxes(tubes: Tubes, parts: list[SparseBoxes]) -> Tubes:
-    boxes = SparseBoxes(*(torch.cat([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+    boxes = SparseBoxes.concatenate(parts)
     return replace(tubes, sparse=boxes[(boxes.rows * len(tubes.frames) + boxes.columns).argsort()])
 
 

@@ -152,7 +152,7 @@ def _with_distinct_names(videos: list[LabelledVideo]) -> list[LabelledVideo]:
 
 
 def _count_images(videos: list[LabelledVideo]) -> int:
-    return sum(len(video.samples.frames.unique()) for video in videos)
+    return sum(len(video.samples.images) for video in videos)
 
 
 def describe_left_out(left_out: Counter[str]) -> str:

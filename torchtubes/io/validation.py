@@ -46,7 +46,7 @@ def split_by_share(videos: list[LabelledVideo], fraction: float) -> list[Labelle
     ordered = sorted(videos, key=lambda video: hashlib.sha256(os.fsencode(video.content)).digest())
     boxes = [video.boxes_by_class() for video in ordered]
     classes = sorted(set().union(*boxes))
-    table = [[len(v.samples.frames.unique()), *(n[c] for c in classes)] for v, n in zip(ordered, boxes, strict=True)]
+    table = [[len(v.samples.images), *(n[c] for c in classes)] for v, n in zip(ordered, boxes, strict=True)]
     counts = torch.tensor(table, dtype=torch.float64, device="cpu")
     sides = _balance(counts / counts.sum(0), fraction).tolist()
     held_out = {video.name for video, is_held in zip(ordered, sides, strict=True) if is_held}
@@ -77,7 +77,7 @@ def _balance(shares: Tensor, fraction: float) -> Tensor:
 
 
 def _split_by_time(video: LabelledVideo, fraction: float) -> list[LabelledVideo]:
-    frames = video.samples.frames.unique()
+    frames, images = video.samples.frames.unique(), video.samples.images  # each side must get a box
     # For each frame as the first one held out, the images on each side.
     train = torch.searchsorted(frames, frames - round(GAP_SECONDS * (video.video.fps or 25)))
     val = len(frames) - torch.arange(len(frames), device=frames.device)
@@ -88,6 +88,6 @@ def _split_by_time(video: LabelledVideo, fraction: float) -> list[LabelledVideo]
         )
     cut = int((val / (train + val) - fraction).abs().where(train > 0, torch.inf).argmin())
     return [
-        replace(video.only(frames[: train[cut]]), split="train"),
-        replace(video.only(frames[cut:]), split="val"),
+        replace(video.only(images[images <= frames[train[cut] - 1]]), split="train"),
+        replace(video.only(images[images >= frames[cut]]), split="val"),
     ]

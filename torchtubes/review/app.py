@@ -26,7 +26,7 @@ from torchtubes.review.collection import Collection
 from torchtubes.review.editing import act
 from torchtubes.review.following import Discover, Follower
 from torchtubes.review.guard import Guard
-from torchtubes.review.pictures import Pictures, shrink, square, to_jpeg
+from torchtubes.review.pictures import Pictures, paint, shrink, square, to_jpeg
 from torchtubes.review.summary import VideoSummary
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
@@ -72,6 +72,12 @@ def make_app(
     def still(video: str, frame: Frame, side: Side) -> Image.Image:
         return shrink(pictures.still(summary(video), frame), side)
 
+    def painted(video: str, frame: Frame, side: Side, painting: str) -> Image.Image:
+        """``painting`` is the gallery's digest, which keeps a browser from showing an older one."""
+        with collection.lock:
+            current = collection.video(video).painting(frame)
+        return shrink(paint(pictures.still(summary(video), frame), current), side)
+
     def crop(video: str, frame: Frame, left: Offset, top: Offset, side: Side) -> Image.Image:
         return square(pictures.still(summary(video), frame), left, top, side)
 
@@ -79,7 +85,7 @@ def make_app(
     readers += [listing.misfits, detail.video, detail.clock, detail.boxes, detail.frame_boxes]
     routes = [
         *(_route("GET", function.__name__, locked(function)) for function in readers),
-        *(_route("GET", function.__name__, validate_call(function)) for function in (frame, still, crop)),
+        *(_route("GET", function.__name__, validate_call(function)) for function in (frame, still, painted, crop)),
         _route("POST", "cards", locked(listing.cards)),
         _route("POST", "actions", locked(act)),
         _route("POST", "follow", validate_call(follower.follow)),

@@ -38,6 +38,8 @@ def video(collection: Collection, video: str) -> dict[str, Any]:
         "images": summary.images,
         "tubes": [tube._asdict() | {"video": video, "runs": runs[tube.key]} for tube in summary.tubes.values()],
         "exported": _runs(reviewed.exported),
+        "unsure": _runs(reviewed.unsure),
+        "painted": _runs(reviewed.unsure & reviewed.exported),
         "blocked": _runs(reviewed.blocked),
         "damaged": [torch.searchsorted(frames, torch.tensor(span)).tolist() for span in reviewed.tubes.video.damaged],
         "regions": [{"key": key, **region._asdict()} for key, region in reviewed.corrected.regions.items()],

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 
 from torchtubes.errors import InputError
+from torchtubes.export.format import digest
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import TubeSummary, VideoSummary, spread
 from torchtubes.review.video import rounded
@@ -83,13 +84,18 @@ def gallery(collection: Collection, search: str = "", each: int = 0, offset: int
 def video_images(collection: Collection, key: str, count: int) -> Iterator[dict[str, Any]]:
     """At most ``count`` of a video's samples, evenly spread, each with its labels."""
     labelled, identity = collection.video(key).labelled, collection.summary(key).identity
-    samples, frames = labelled.samples, list(labelled.samples.by_frame())
-    for place in spread(len(frames), count):
-        frame, rows = frames[place]
-        boxes = zip(samples.tube_ids[rows].tolist(), rounded(samples.boxes[rows]), strict=True)
-        labels = [{"id": tube_id, "box": box, "name": labelled.classes[tube_id]} for tube_id, box in boxes]
-        ignored = rounded(samples.ignored_boxes[samples.ignored_frames == frame])
-        yield identity | {"frame": frame, "boxes": labels + [{"box": box, "verdict": "reject"} for box in ignored]}
+    samples, places = labelled.samples, labelled.samples.places()
+    for place in map(places.__getitem__, spread(len(places), count)):
+        boxes = zip(samples.tube_ids[place.rows].tolist(), rounded(samples.boxes[place.rows]), strict=True)
+        shown = [{"id": tube_id, "box": box, "name": labelled.classes[tube_id]} for tube_id, box in boxes]
+        if not samples.painted:
+            shown += [{"box": box, "verdict": "reject"} for box in rounded(samples.unsure_boxes[place.unsure_rows])]
+        painting = samples.painting(place)
+        yield identity | {
+            "frame": place.frame,
+            "boxes": shown,
+            "painting": digest(str(painting)) if painting.hidden else None,
+        }
 
 
 def overview(collection: Collection) -> dict[str, Any]:

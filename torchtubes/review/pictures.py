@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import cast
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -16,6 +17,7 @@ from torch import Tensor
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.io.video import read_frames
+from torchtubes.painting import Painting
 from torchtubes.review.summary import VideoSummary
 
 CROP_SIDE = 256
@@ -101,6 +103,10 @@ class Pictures:
 
 def to_image(pixels: Tensor) -> Image.Image:
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
+
+
+def paint(image: Image.Image, painting: Painting) -> Image.Image:
+    return to_image(painting.apply(torch.from_numpy(np.array(image)).permute(2, 0, 1)))
 
 
 def shrink(image: Image.Image, side: int) -> Image.Image:

@@ -101,6 +101,8 @@ def _frames(collection: Collection, summary: VideoSummary) -> list[dict[str, Any
     for column, (frame, name) in zip(columns, _picture_names(summary).items(), strict=True):
         (boxes,) = video.boxes(range(column, column + 1))
         fate = "exported" if video.exported[column] else "left out" if video.blocked[column] else "not exported"
+        if video.exported[column] and video.unsure[column]:
+            fate += ", with unsure boxes painted out"
         frames.append({"number": frame, "picture": name, "boxes": boxes, "fate": fate})
     return frames
 

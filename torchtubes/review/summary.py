@@ -31,16 +31,16 @@ class TubeSummary(NamedTuple):
     last: int
     boxes: int
     exported: int  # of its boxes
-    blocks: int  # frames that it keeps out of an export
+    unsure: int  # of its boxes
     box_width: float  # in the middle of its life
     box_height: float
 
     @property
     def effect(self) -> float:
-        """About how many labels a decision would change: all that it blocks, or its own if its score misleads."""
+        """About how many labels a decision would change: its unsure boxes, or all if its score misleads."""
         if self.reviewed:
             return -1.0
-        return {"doubtful": self.blocks, "keep": self.boxes * (1 - self.score), "reject": self.boxes * self.score}[
+        return {"doubtful": self.unsure, "keep": self.boxes * (1 - self.score), "reject": self.boxes * self.score}[
             self.verdict
         ]
 
@@ -70,13 +70,13 @@ class VideoSummary:
         sighted = sparse[(counts.cumsum(0) - counts)[rows, None] + steps.round().long()]
         frames = tubes.frames[sighted.columns]
         exported = sparse.rows[video.has_role("label") & video.exported[sparse.columns]].bincount(minlength=len(tubes))
-        blocks = sparse.rows[video.has_role("unsure")].bincount(minlength=len(tubes))
+        unsure = sparse.rows[video.has_role("unsure")].bincount(minlength=len(tubes))
 
         summaries = {}
-        figures = (tubes.ids, tubes.scores, counts, exported, blocks)
+        figures = (tubes.ids, tubes.scores, counts, exported, unsure)
         table = rows, *(each[rows] for each in figures), frames[:, [0, -1]], sides(sighted.boxes[:, SIGHTINGS // 2])
         for place, facts in enumerate(zip(*(column.tolist() for column in table), strict=True)):
-            row, tube_id, score, box_count, exported_count, blocked_count, (first, last), (width, height) = facts
+            row, tube_id, score, box_count, exported_count, unsure_count, (first, last), (width, height) = facts
             summaries[video.keys[row]] = TubeSummary(
                 key=video.keys[row],
                 row=place,
@@ -92,7 +92,7 @@ class VideoSummary:
                 last=last,
                 boxes=box_count,
                 exported=exported_count,
-                blocks=blocked_count,
+                unsure=unsure_count,
                 box_width=width,
                 box_height=height,
             )

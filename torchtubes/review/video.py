@@ -7,15 +7,17 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
+from torchtubes.errors import InputError
 from torchtubes.io.corrections import correct, video_key
 from torchtubes.io.joining import Result, VideoTubes
 from torchtubes.io.journal import History
 from torchtubes.io.labels import label_video
 from torchtubes.ops.boxes import clip
+from torchtubes.painting import Painting
 from torchtubes.samples import Selection, Verdict, judge_tubes, sort_boxes
 from torchtubes.sparse import SparseBoxes, overlapping_pairs
 
-# A label is exported if its frame is. An unsure box keeps its frame out. A repeat lies on another box's object.
+# A label is exported if its frame is. Unsure and ignored boxes are painted out. A repeat is on another's object.
 Role = Literal["label", "unsure", "ignored", "repeat", "rejected"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
@@ -28,7 +30,8 @@ class ReviewedVideo:
     Attributes:
         keys, verdicts, names: for each of ``tubes``. ``given_names`` has None where nobody named the class.
         roles (Tensor[N]): for each box of ``tubes.sparse``, a place in ``ROLES``.
-        exported, blocked (Tensor[T]): whether each frame is a sample, and whether an unsure box keeps it out.
+        exported, unsure, blocked (Tensor[T]): whether each frame is a sample, has an unsure box, and is too unsure.
+        unsure_boxes: the doubtful boxes, and the guesses in tubes' gaps.
     """
 
     def __init__(self, source: VideoTubes, history: History, selection: Selection) -> None:
@@ -48,16 +51,25 @@ class ReviewedVideo:
             for i, name in zip(ids, self.given_names, strict=True)
         ]
 
-        labels, blocking, ignored = sort_boxes(joined.tubes, selection, joined.verdicts, regions)
+        found = sort_boxes(joined.tubes, selection, joined.verdicts, regions)
         self.roles = torch.full_like(self.tubes.sparse.rows, ROLES.index("repeat"))
-        self.roles[self._among(labels, "keep")] = ROLES.index("label")
-        self.roles[self._among(blocking, "doubtful")] = ROLES.index("unsure")
-        self.roles[self._among(ignored, "keep", "doubtful")] = ROLES.index("ignored")
+        self.roles[self._among(found.labels, "keep")] = ROLES.index("label")
+        self.roles[self._among(found.doubts, "doubtful")] = ROLES.index("unsure")
+        self.roles[self._among(found.ignored, "keep", "doubtful")] = ROLES.index("ignored")
         self.roles[self._judged("reject")] = ROLES.index("rejected")
-        # Joining adds these where one result skipped a frame that another has.
-        self._tubeless = blocking[blocking.rows >= len(self.tubes)]
-        self.exported = torch.isin(self.tubes.frames, self.labelled.samples.frames)
-        self.blocked = torch.zeros_like(self.exported).index_fill_(0, blocking.columns, True)
+        # Joining adds doubts where one result skipped a frame that another has.
+        self._tubeless = SparseBoxes.concatenate([found.doubts[found.doubts.rows >= len(self.tubes)], found.gaps])
+        self.exported = torch.isin(self.tubes.frames, self.labelled.samples.images)
+        self.unsure_boxes = found.unsure
+        self.unsure = torch.zeros_like(self.exported).index_fill_(0, self.unsure_boxes.columns, True)
+        self.blocked = found.blocked(joined.tubes, selection)
+
+    def painting(self, frame: int) -> Painting:
+        """What an export does to the frame."""
+        samples = self.labelled.samples
+        if not (own := samples.only(samples.images.new_tensor([frame]))).images.numel():
+            raise InputError(f"Frame {frame} of {self.name} would not be exported.")
+        return own.painting(own.places()[0])
 
     def result_of(self, tube_id: int) -> Result:
         """The result that a tube came from, or the first for one that a person made."""

@@ -14,7 +14,7 @@ from torchtubes.ignoring import Area, Ignored
 from torchtubes.io.labelled import LabelledVideo, Split
 from torchtubes.io.labels import Folders, read_labels
 from torchtubes.io.video import read_frames
-from torchtubes.samples import Samples, Selection
+from torchtubes.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure
 from torchtubes.threads import map_in_threads
 from torchtubes.training.cache import FrameCache
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
@@ -38,6 +38,8 @@ class TubeDataset(Dataset[Sample]):
         class_from_folder: the class is the name of the folder that holds the video.
         ignore: take no label from these ``(x1, y1, x2, y2)`` boxes, or from where these mask images are white.
         min_size: take no label with a side of fewer pixels than this.
+        unsure: "paint" greys out what may be an object and has no label. "skip" leaves out doubtful frames instead.
+        background_fraction: the share of each video's samples that are empty frames, where it has enough of them.
         review: a review file to obey in place of ``review.json`` in ``results``. The review app's edits always hold.
         video_root: the folder that the videos have moved to.
         cache: a folder in which to keep the frames as JPEGs, which are far faster to read in a shuffled order.
@@ -61,6 +63,8 @@ class TubeDataset(Dataset[Sample]):
         class_from_folder: bool = False,
         ignore: Area | Sequence[Area] = (),
         min_size: float = 0.0,
+        unsure: Unsure = "paint",
+        background_fraction: float = BACKGROUND_FRACTION,
         review: str | os.PathLike[str] | None = None,
         video_root: str | os.PathLike[str] | None = None,
         cache: str | os.PathLike[str] | None = None,
@@ -79,6 +83,8 @@ class TubeDataset(Dataset[Sample]):
             class_from_folder=class_from_folder,
             ignored=Ignored.read(ignore),
             min_size=min_size,
+            unsure=unsure,
+            background_fraction=background_fraction,
         )
         labels = read_labels(results, selection, review=review, val_fraction=val_fraction or 0.0, val_videos=val_videos)
         if labels.failures:
@@ -90,15 +96,13 @@ class TubeDataset(Dataset[Sample]):
         self.videos = map_in_threads(lambda video, _: video.locate(video_root), videos)
         self._make_sample = SampleMaker(transforms, dtype, box_details)
         # A few long tensors: workers share their memory, where many small ones would each cost a file descriptor.
-        self._samples = Samples.concatenate([video.samples for video in videos])
+        self._samples, self._places = Samples.concatenate([video.samples for video in videos])
         label_of = {name: label for label, name in enumerate(self.classes, 1)}
         self._labels = torch.cat([_box_labels(video, label_of) for video in videos])
-        counts = [video.samples.frames.unique_consecutive(return_counts=True)[1] for video in videos]
-        self._video_of = torch.cat([torch.full_like(count, index) for index, count in enumerate(counts)])
-        self._starts = torch.nn.functional.pad(torch.cat(counts).cumsum(0), (1, 0))  # each sample's first row
+        self._video_of = torch.cat([torch.full_like(video.samples.images, n) for n, video in enumerate(videos)])
         self._cache = None
         if cache is not None:
-            self._cache = FrameCache(cache, self.videos, [video.samples.frames.unique() for video in videos])
+            self._cache = FrameCache(cache, self.videos, [video.samples.images for video in videos])
 
     def __len__(self) -> int:
         return len(self._video_of)
@@ -110,23 +114,22 @@ class TubeDataset(Dataset[Sample]):
         """A DataLoader's batch. Frames of one video are decoded in one pass."""
         places = [self._place(index) for index in indices]
         wanted = defaultdict(list)
-        for video, frame, _ in places:
-            wanted[video].append(frame)
+        for video, place in places:
+            wanted[video].append(place.frame)
         pixels = {video: dict(self._read(video, frames)) for video, frames in wanted.items()}
         return [
-            self._make_sample(pixels[video][frame], self._samples, rows, self._labels[rows], video)
-            for video, frame, rows in places
+            self._make_sample(pixels[video][place.frame], self._samples, place, self._labels[place.rows], video)
+            for video, place in places
         ]
 
     def _read(self, video: int, frames: list[int]) -> Iterator[tuple[int, Tensor]]:
         return self._cache.read(video, frames) if self._cache else read_frames(self.videos[video], frames)
 
-    def _place(self, index: int) -> tuple[int, int, slice]:
+    def _place(self, index: int) -> tuple[int, Place]:
         if not -len(self) <= index < len(self):
             raise IndexError(f"Sample {index} is out of range: the dataset has {len(self)}.")
         index = int(index) % len(self)
-        start, end = self._starts[index : index + 2].tolist()
-        return int(self._video_of[index]), int(self._samples.frames[start]), slice(start, end)
+        return int(self._video_of[index]), Place(*self._places[index].tolist())
 
 
 def _box_labels(video: LabelledVideo, label_of: dict[str, int]) -> Tensor:

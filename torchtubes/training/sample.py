@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import to_dtype
 
-from torchtubes.samples import Samples
+from torchtubes.samples import Place, Samples
 
 Target = dict[str, Any]
 Sample = tuple[Tensor, Target]
@@ -22,8 +22,9 @@ class SampleMaker:
     dtype: torch.dtype
     box_details: bool
 
-    def __call__(self, frame: Tensor, samples: Samples, rows: slice, labels: Tensor, video: int) -> Sample:
-        """A sample on the device of ``frame`` (uint8 [3, H, W]), from ``rows`` of ``samples`` and their ``labels``."""
+    def __call__(self, frame: Tensor, samples: Samples, place: Place, labels: Tensor, video: int) -> Sample:
+        """A sample on the device of ``frame`` (uint8 [3, H, W]), from a ``place`` in ``samples`` and its ``labels``."""
+        frame, rows = samples.painting(place).apply(frame), place.rows
 
         def copied(values: Tensor) -> Tensor:  # so that an in-place transform cannot reach the next epoch
             return values.to(frame.device, copy=True)
@@ -36,7 +37,7 @@ class SampleMaker:
             "boxes": tv_tensors.BoundingBoxes(copied(samples.boxes[rows]), format="XYXY", canvas_size=size),
             "labels": copied(labels),
             "video": torch.tensor(video, device=frame.device),
-            "frame": copied(samples.frames[rows.start]),
+            "frame": torch.tensor(place.frame, device=frame.device),
         }
         # Not by default: SanitizeBoundingBoxes drops rows of boxes and labels only, and would misalign these.
         if self.box_details:

@@ -17,7 +17,7 @@ from torchtubes.batch.inputs import find_videos
 from torchtubes.errors import InputError
 from torchtubes.ignoring import Area, Ignored
 from torchtubes.io.video import VideoSource, read_frames
-from torchtubes.samples import Samples, Selection, select_samples
+from torchtubes.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure, select_samples
 from torchtubes.training.ahead import Progress, working_ahead
 from torchtubes.training.order import in_step, shuffled
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
@@ -26,7 +26,7 @@ from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
 class _Frame(NamedTuple):
     video: int
     pixels: Tensor
-    rows: slice
+    place: Place
 
 
 class TubeStream(IterableDataset[Sample]):
@@ -66,6 +66,8 @@ class TubeStream(IterableDataset[Sample]):
         class_from_folder: bool = False,
         ignore: Area | Sequence[Area] = (),
         min_size: float = 0.0,
+        unsure: Unsure = "paint",
+        background_fraction: float = BACKGROUND_FRACTION,
         dtype: torch.dtype = torch.float32,
         box_details: bool = False,
     ) -> None:
@@ -81,6 +83,8 @@ class TubeStream(IterableDataset[Sample]):
             class_from_folder=class_from_folder,
             ignored=Ignored.read(ignore),
             min_size=min_size,
+            unsure=unsure,
+            background_fraction=background_fraction,
         )
         self._class_names = [self._selection.class_of(v if isinstance(v, str) else None) for v in self.videos]
         self.classes = sorted(set(self._class_names))
@@ -112,13 +116,13 @@ class TubeStream(IterableDataset[Sample]):
             if _world()[1] > 1:
                 # Padding comes from this rank's own videos first, as those need no new extraction.
                 frames = in_step(frames, lambda: self._frames(own + order, ahead))
-            for video, pixels, rows in frames:
+            for video, pixels, place in frames:
                 empty = False
                 label = self.classes.index(self._class_names[video]) + 1
-                labels = torch.full((rows.stop - rows.start,), label, device=device)
-                yield self._make_sample(pixels.to(device), self._samples[video], rows, labels, video)
+                labels = torch.full((place.stop - place.start,), label, device=device)
+                yield self._make_sample(pixels.to(device), self._samples[video], place, labels, video)
         if empty and get_worker_info() is None:
-            cause = next(iter(self.failures.values()), "Each frame has no kept tube, or holds a doubtful one.")
+            cause = next(iter(self.failures.values()), "Each frame has no kept tube, or is too unsure.")
             raise InputError(f"None of the {len(self.videos)} videos gave a sample. {cause}")
 
     def _may_work_ahead(self) -> bool:
@@ -145,9 +149,9 @@ class TubeStream(IterableDataset[Sample]):
                     # Only here: on another thread, restoring the random state would undo the loop's draws.
                     with torch.random.fork_rng([device] if device.type == "cuda" else []):
                         self._extract(video)
-                if rows := dict(self._samples[video].by_frame()):
-                    for frame, pixels in read_frames(self.videos[video], list(rows)):
-                        yield _Frame(video, pixels, rows[frame])
+                if places := {place.frame: place for place in self._samples[video].places()}:
+                    for frame, pixels in read_frames(self.videos[video], list(places)):
+                        yield _Frame(video, pixels, places[frame])
                 self.failures.pop(video, None)
             except InputError as error:  # one corrupt file must not end a night's training
                 self.failures[video] = str(error)

@@ -14,6 +14,7 @@ from torchtubes.ops.matching import greedy_match
 from torchtubes.review.importing.bundle import Label
 from torchtubes.review.video import ReviewedVideo
 from torchtubes.samples import DEFAULT_CLASS
+from torchtubes.unsure import grown
 
 _SAME_OBJECT_IOU = 0.3
 _SAME_REGION_IOU = 0.95
@@ -26,16 +27,20 @@ def relabel(video: ReviewedVideo, frames: dict[int, list[Label]]) -> list[Edit]:
     frames = {frame: _without_known_regions(video, frame, frames[frame]) for frame in sorted(frames)}
     objects = {frame: [label for label in labels if not label.ignored] for frame, labels in frames.items()}
     tubes = list(_tubes(video, objects))
-    return [Relabel(video=video.key, target=_new_key(), frames=list(frames), tubes=tubes), *_regions(video, frames)]
+    spared = [key for key, verdict in zip(video.keys, video.verdicts, strict=True) if verdict == "doubtful"]
+    edit = Relabel(video=video.key, target=_new_key(), frames=list(frames), tubes=tubes, spared=spared)
+    return [edit, *_regions(video, frames)]
 
 
 def _without_known_regions(video: ReviewedVideo, frame: int, labels: list[Label]) -> list[Label]:
-    """An export marks each region and the boxes in it. A tool may hand a region back as an ordinary box."""
+    """An export marks each region, the boxes in it, and unsure boxes. A tool may hand one back as an ordinary box."""
     known = [region.box for region in video.corrected.regions.values() if region.covers(torch.tensor(frame))]
     regions = clip(torch.tensor(known).reshape(-1, 4), video.tubes.video.height, video.tubes.video.width)
     boxes = _boxes(labels)[:, None]
     inside = (intersection(boxes, regions) >= IGNORED_SHARE * area(boxes)).any(1).tolist()
-    copies = (iou(boxes, regions) >= _SAME_REGION_IOU).any(1).tolist()
+    column = int(torch.searchsorted(video.tubes.frames, frame))
+    unsure = grown(video.unsure_boxes[video.unsure_boxes.columns == column], video.tubes.video)
+    copies = (iou(boxes, torch.cat([regions, unsure.boxes])) >= _SAME_REGION_IOU).any(1).tolist()
     found = zip(labels, inside, copies, strict=True)
     return [label for label, is_inside, is_copy in found if not is_copy and not (label.ignored and is_inside)]
 

@@ -28,12 +28,14 @@ _ASPECT_TOLERANCE = 0.02
 class ImportSummary:
     videos: int
     images: int
-    emptied: int  # images that now have no box, and so are not exported
+    emptied: int  # images that have no box
     boxes: int
     unmatched: list[str]  # the images that are of no frame in the results
 
 
-def import_labels(file: Path, results: Path, sequence: Path | None = None) -> ImportSummary:
+def import_labels(
+    file: Path, results: Path, sequence: Path | None = None, min_score: float | None = None
+) -> ImportSummary:
     """Makes each image's labels in ``file`` the whole truth about its frame. Bad input changes nothing."""
     with open_bundle(file) as bundle:
         images = read_mot(bundle, sequence) or read_yolo(bundle) or read_coco(bundle)
@@ -42,7 +44,7 @@ def import_labels(file: Path, results: Path, sequence: Path | None = None) -> Im
             f"{file} holds no labels that can be imported. Give a COCO file, a YOLO dataset with its list of classes, "
             "or a MOT sequence, as a folder or a ZIP file."
         )
-    collection = Collection(results, Selection())
+    collection = Collection(results, Selection(min_score=min_score))
     collection.read_all()
     finder, unmatched = _Finder(collection), []
     videos: dict[str, dict[int, list[Label]]] = defaultdict(dict)

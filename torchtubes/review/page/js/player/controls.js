@@ -6,7 +6,12 @@ import { button, command } from "../keys.js";
 import { correctingCommands } from "./correcting.js";
 import { viewingCommands } from "./viewing.js";
 
-const FATES = { exported: "Exported", blocked: "Left out: a box is unsure", damaged: "Damaged" };
+const FATES = {
+  painted: "Exported, with unsure boxes painted out",
+  exported: "Exported",
+  blocked: "Left out: too unsure",
+  damaged: "Damaged",
+};
 
 export class Controls {
   heading = h("div.heading");

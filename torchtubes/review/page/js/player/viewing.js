@@ -20,9 +20,9 @@ export function viewingCommands(player) {
   }
 
   async function goToUnsure() {
-    const { blocked } = player.detail;
-    if (!blocked.length) return;
-    const [start] = blocked.find(([start]) => start > player.column) ?? blocked[0];
+    const { unsure } = player.detail;
+    if (!unsure.length) return;
+    const [start] = unsure.find(([start]) => start > player.column) ?? unsure[0];
     await player.seek(start);
     player.select(player.shown.boxes.find(({ role }) => role === "unsure")?.key);
   }
@@ -46,7 +46,7 @@ export function viewingCommands(player) {
   const zoom = (key) => player.stage.zoomBy(ZOOM_FACTORS[key]);
   return {
     play: command(" ", "Play", () => player.togglePlay(), "Play or pause"),
-    nextUnsure: command("N", "Next unsure", goToUnsure, "Go to the next frames that are left out"),
+    nextUnsure: command("N", "Next unsure", goToUnsure, "Go to the next frames with an unsure box"),
     step: command(["ArrowLeft", "ArrowRight"], "One frame back or on", step(1)),
     leap: command(["Shift+ArrowLeft", "Shift+ArrowRight"], "Ten frames back or on", step(10)),
     end: command(["Home", "End"], "The start or end of the tube, or the video", goToEnd),

@@ -36,8 +36,8 @@ export function drawCard(element, tube, onsighting) {
   show(middle(tube));
 
   element.dataset.verdict = tube.verdict;
-  const effect = tube.blocks
-    ? h("span.warning", {}, `blocks ${count(tube.blocks, "frame")}`)
+  const effect = tube.unsure
+    ? h("span.warning", {}, `unsure in ${count(tube.unsure, "frame")}`)
     : count(tube.boxes, "box");
   return fill(
     element,

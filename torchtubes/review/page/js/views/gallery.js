@@ -1,6 +1,6 @@
 // The images that an export would write, with their labels.
 
-import { get, stillUrl } from "../api.js";
+import { get, stillUrl, url } from "../api.js";
 import { count, fill, h, menu, searchBox } from "../dom.js";
 import { command } from "../keys.js";
 import { picture } from "../picture.js";
@@ -8,6 +8,7 @@ import { link, rememberOptions } from "../route.js";
 import { Scroller } from "../scroller.js";
 import { thumbnail } from "../thumbnails.js";
 
+const SIDE = 640;
 const SPREAD = { 4: "4 images of each video", 12: "12 images of each video", 0: "Every image" };
 
 export class Gallery {
@@ -45,11 +46,12 @@ export class Gallery {
     const { images, total } = await get("gallery", { ...this.options, offset });
     fill(this.tally, `${count(total, "image")} to export`);
     return images.map((image) => {
-      const { video, frame } = image;
+      const { video, frame, painting } = image;
+      const address = painting ? url("painted", { video, frame, side: SIDE, painting }) : stillUrl(video, frame, SIDE);
       return h(
         "a.tile",
         { href: link("video", { video, frame }) },
-        h("div.mount", {}, picture(thumbnail(stillUrl(video, frame, 640)), image, image.boxes)),
+        h("div.mount", {}, picture(thumbnail(address), image, image.boxes)),
         h("div.line", {}, h("span", {}, image.videoName), h("span.muted", {}, `frame ${frame}`)),
       );
     });

@@ -44,7 +44,7 @@ export class Loupe {
       Score: tube.score.toFixed(2),
       Frames: `${tube.first} to ${tube.last}`,
       Exported: `${tube.exported} of ${count(tube.boxes, "box")}`,
-      Blocks: tube.blocks > 0 && `${count(tube.blocks, "frame")}, until it is kept or rejected`,
+      Unsure: tube.unsure > 0 && `${count(tube.unsure, "frame")}, until it is kept or rejected`,
       Note: tube.note,
       Video: problem,
     };

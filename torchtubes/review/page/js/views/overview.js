@@ -62,7 +62,7 @@ export class Overview {
       this.summary,
       problems.map((problem) => h("p.alert", {}, problem)),
       figure(totals.images, "Images to export", `of ${count(totals.frames, "frame")}`, link("gallery")),
-      figure(totals.blocked, "Frames left out", "for a doubtful box", link("tubes", { show: "doubtful" })),
+      figure(totals.blocked, "Frames left out", "as too unsure", link("tubes", { show: "doubtful" })),
       figure(totals.reviewed, "Tubes decided", `of ${number(totals.tubes)}`, link("tubes", { show: "undecided" })),
       h("div.figure.classes", {}, h("span.muted", {}, "Boxes for each class"), bars),
     );
