@@ -133,3 +133,19 @@ def test_identities_carry_across_windows_even_while_an_object_rests(pan):
     objects = [walker(0.2, 0.5, 0.5, 0.5, 0.5, 0.8, y=0.25), walker(0.9, 0.1, y=0.75)]
     frames, truth = scene(objects, length=72, pan=(pan, 0))
     assert_one_tube_each(extractor(frames), truth)
+
+
+def test_ten_pixels_in_720p_are_found(extract):
+    frames = scene([], length=1, width=1280, height=720).frames.repeat(16, 1, 1, 1)
+    for index, frame in enumerate(frames):
+        frame[:, 300:310, 600 + 6 * index : 610 + 6 * index] = 240
+    tubes = extract(frames)
+    assert int(tubes.keep.sum()) == 1
+    assert tubes.boxes[0, 8].tolist() == pytest.approx([648, 300, 658, 310], abs=2.5)
+
+
+def test_an_object_that_creeps_is_found_in_few_frames_and_boxed_in_all(extract):
+    frames, truth = scene([walker(0.46, 0.54)], length=70, pan=(0, 0))
+    steps = []
+    assert_one_tube_each(extract(frames, explain=steps.append), truth)
+    assert len(steps[0].indices) < 30

@@ -13,7 +13,7 @@ def extract(
     out: options.Out,
     preset: options.Preset = "default",
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="raft-small, raft-large or inverse-search.")] = None,
-    features: Annotated[str | None, typer.Option(metavar="NAME", help="alexnet, hog or timm:NAME.")] = None,
+    features: Annotated[str | None, typer.Option(metavar="NAME", help="For paper: alexnet, hog or timm:NAME.")] = None,
     crops: Annotated[
         str, typer.Option(metavar="NAME", help="shared: one network pass a frame. warped: one for each box.")
     ] = "shared",

@@ -137,5 +137,5 @@ def _rank(groups: list[tuple[Tensor, Tensor]], motion_inside: Tensor) -> WindowT
     """
     boxes, margins = (torch.cat(parts) for parts in zip(*groups, strict=True))
     first, second = (group[1].nan_to_num(neginf=-1).mean(1).sigmoid() for group in groups[1:])
-    scores = torch.cat([(1 + 3 * motion_inside[None]) / 4, (1 + first) / 8, second / 8])
+    scores = torch.cat([(1 / 4 + motion_inside[None]).clamp(max=1), (1 + first) / 8, second / 8])
     return WindowTubes(boxes, margins.isfinite(), margins.sigmoid(), scores)
