@@ -149,3 +149,9 @@ def test_an_object_that_creeps_is_found_in_few_frames_and_boxed_in_all(extract):
     steps = []
     assert_one_tube_each(extract(frames, explain=steps.append), truth)
     assert len(steps[0].indices) < 30
+
+
+def test_boxes_stay_tight_when_the_lights_are_dimmed(extract):
+    frames, truth = scene(TWO_OBJECTS, length=40, pan=(0, 0), width=320, height=180)
+    frames[20:] = (0.4 * frames[20:]).byte()
+    assert score_tubes(extract(frames), truth, iou=0.75).f1 > 0.9

@@ -85,8 +85,10 @@ def _light_response(samples: Tensor, levels: Tensor, median: Tensor) -> Tensor:
     if levels.std() < _STEADY_LIGHT:
         return slope
     fitted, limit = median, _MAX_RESPONSE * (median + _BLACK_LEVEL)
+    # An object may cover a spot in most samples of one light, and would then pass for that light's effect.
+    still = F.interpolate(_agreement(_activity(samples), _DISTINCT / 2), samples.shape[2:])
     for tolerance in _RESPONSE_TOLERANCES:
-        weights = _agreement(samples - fitted, tolerance)
+        weights = still * _agreement(samples - fitted, tolerance)
         weights /= weights.sum(0)
         offsets = levels - (weights * levels).sum(0)
         slope = (weights * offsets * samples).sum(0) / ((weights * offsets.square()).sum(0) + _STEADY_LIGHT**2)
@@ -103,12 +105,16 @@ def _median(samples: Tensor) -> Tensor:
     return rearrange(samples, "s c h w -> 1 c h w s").contiguous().sort().values[..., (len(samples) - 1) // 2]
 
 
+def _activity(samples: Tensor) -> Tensor:
+    """How much each cell differs from the sample before or after, whichever is less, as Tensor[S, 1, h, w]."""
+    steps = box_blur(F.avg_pool2d(length(colour_axes(samples.diff(dim=0))), _CELL), 1)
+    return torch.minimum(torch.cat([steps, steps[-1:]]), torch.cat([steps[:1], steps]))
+
+
 def _stillest(samples: Tensor) -> Tensor:
     """In each cell, the look that most of the still samples share. A plain median keeps objects that linger."""
-    colours = colour_axes(samples)
-    steps = box_blur(F.avg_pool2d(length(colours.diff(dim=0)), _CELL), 1)
-    activity = torch.minimum(torch.cat([steps, steps[-1:]]), torch.cat([steps[:1], steps]))[:, 0]  # [S, h, w]
-    cells = F.avg_pool2d(colours, _CELL)
+    activity = _activity(samples)[:, 0]
+    cells = F.avg_pool2d(colour_axes(samples), _CELL)
     distances = box_blur(length(cells.transpose(0, 1)[None] - cells[:, :, None])[:, 0], 1)  # [S, S, h, w]
     typical = (distances.clamp(max=_DISTINCT) / (activity + _NOISE).square()).sum(1).argmin(0)
     from_typical = distances.gather(0, typical.expand(1, len(samples), -1, -1))
