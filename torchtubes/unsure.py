@@ -16,10 +16,13 @@ _EDGE_REACH = 0.25  # of a box's side: this near the frame's edge, its object ca
 _GRID = 64  # cells across a frame, on which areas are measured
 
 
-def fill_gaps(boxes: SparseBoxes, frames: Tensor) -> SparseBoxes:
-    """Evenly moving boxes in the ``frames`` that a tube misses. ``boxes`` are ordered by tube and then by frame."""
+def fill_gaps(boxes: SparseBoxes, frames: Tensor, allowed: Tensor | bool = True) -> SparseBoxes:
+    """Evenly moving boxes in the ``frames`` that a tube misses. ``boxes`` are ordered by tube and then by frame.
+
+    ``allowed`` (Tensor[N - 1]) says after which boxes a gap may be filled.
+    """
     starts = boxes.columns[:-1] + 1
-    before, columns = expand_ranges(starts, boxes.columns[1:].where(boxes.rows.diff() == 0, starts))
+    before, columns = expand_ranges(starts, boxes.columns[1:].where((boxes.rows.diff() == 0) & allowed, starts))
     first, last = frames[boxes.columns[before]], frames[boxes.columns[before + 1]]
     progress = ((frames[columns] - first) / (last - first)).to(boxes.boxes.dtype)
     between = boxes.boxes[before].lerp(boxes.boxes[before + 1], progress[:, None])

@@ -11,8 +11,9 @@ from torch import Tensor
 from torchtubes.io.results import Request
 from torchtubes.io.review import Decision
 from torchtubes.samples import REPEAT_IOU, Verdict, judge_tubes
-from torchtubes.sparse import SparseBoxes, expand_ranges, overlapping_pairs
+from torchtubes.sparse import SparseBoxes, overlapping_pairs
 from torchtubes.tubes import Tubes
+from torchtubes.unsure import fill_gaps
 
 _SAME_OBJECT_SHARE = 0.5  # of a tube's boxes, which must repeat another's for the two to follow one object
 _NEAR_MISS_IOU = 0.1  # boxes of two such tubes that overlap less have parted for different objects
@@ -141,13 +142,8 @@ class VideoTubes:
         tubes, parts, owners = self.tubes, [], self._owners
         for place, result in enumerate(self.results):
             own = tubes.sparse[(chosen & (owners == place))[tubes.sparse.rows]]
-            frames = tubes.frames[own.columns]
-            steps = torch.searchsorted(result.tubes.frames, frames, right=True)
-            unbroken = (own.rows.diff() == 0) & (steps.diff() == 1)
-            before, columns = expand_ranges(own.columns[:-1] + 1, own.columns[1:].where(unbroken, own.columns[:-1] + 1))
-            progress = (tubes.frames[columns] - frames[before]) / (frames[before + 1] - frames[before])
-            boxes = own.boxes[before].lerp(own.boxes[before + 1], progress[:, None])
-            parts.append(replace(own[before], columns=columns, boxes=boxes))
+            steps = torch.searchsorted(result.tubes.frames, tubes.frames[own.columns], right=True)
+            parts.append(fill_gaps(own, tubes.frames, steps.diff() == 1))
         return _with_boxes(tubes, parts).sparse
 
 

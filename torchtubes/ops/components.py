@@ -51,9 +51,14 @@ def component_boxes(masks: Tensor, cores: Tensor, min_pixels: int) -> Tensor:
     return pad_groups(edges[roots].abs().float(), starts[roots] // (height * width), count)
 
 
+def group_ranks(groups: Tensor) -> Tensor:
+    """The place of each entry of the ascending ``groups`` among those of its own group."""
+    return torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+
+
 def pad_groups(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """Lays ``values`` (Tensor[D, ...]) out by their ascending ``groups``, as zero-padded Tensor[count, N, ...]."""
-    ranks = torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+    ranks = group_ranks(groups)
     table = values.new_zeros(count, int(F.pad(ranks, (0, 1)).max()) + 1, *values.shape[1:])
     table[groups, ranks] = values
     return table

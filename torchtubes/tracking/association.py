@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchtubes.ops.boxes import area, centres, iou, shift, sides
 from torchtubes.ops.components import graph_components
+from torchtubes.sparse import expand_ranges
 
 _END_BOXES = 6  # from which an end's size, look and velocity are taken
 _FAR_BOXES = 18  # among which the last whole one is looked for
@@ -103,10 +104,7 @@ def _speed_spread(detections: Detections) -> Tensor:
 
 def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tensor, from_whole: bool = False) -> _Ends:
     """``from_whole`` passes over the last boxes of an object that is going behind something: they shrink and slow."""
-    members = [_last_whole(detections, rows, inward) if from_whole else rows]
-    for _ in range(_END_BOXES - 1):
-        members.append(inward[members[-1]])
-    near = torch.stack(members, 1)  # [K, boxes]; a short track repeats its far end
+    near = _walk(_last_whole(detections, rows, inward) if from_whole else rows, inward, _END_BOXES)
     boxes, times = detections.boxes[near], detections.frames[near]
     size = sides(boxes).sort(1).values[:, _END_BOXES // 2].clamp(min=1)
 
@@ -120,7 +118,7 @@ def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tenso
         rows=rows,
         frames=detections.frames[rows],
         times=times[:, 0],
-        full_length=members[-1] != members[-2],
+        full_length=near[:, -1] != near[:, -2],
         boxes=boxes[:, 0],
         sides=size,
         velocities=variances * (prior * expected + span * travel / noise),
@@ -129,11 +127,16 @@ def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tenso
     )
 
 
-def _last_whole(detections: Detections, rows: Tensor, inward: Tensor) -> Tensor:
+def _walk(rows: Tensor, inward: Tensor, count: int) -> Tensor:
+    """``count`` detections of each track from ``rows`` on, as Tensor[K, count]. A short track repeats its far end."""
     members = [rows]
-    for _ in range(_FAR_BOXES - 1):
+    for _ in range(count - 1):
         members.append(inward[members[-1]])
-    far = torch.stack(members, 1)
+    return torch.stack(members, 1)
+
+
+def _last_whole(detections: Detections, rows: Tensor, inward: Tensor) -> Tensor:
+    far = _walk(rows, inward, _FAR_BOXES)
     areas, quality = area(detections.boxes[far]), detections.quality[far]
     whole = areas >= _WHOLE * areas.sort(1).values[:, _FAR_BOXES // 2, None]
     whole &= quality >= _CLEAR * quality.amax(1, keepdim=True)
@@ -149,8 +152,7 @@ def _best_links(ends: _Ends, starts: _Ends, max_gap: int, max_cost: float, with_
     # Starts are in order of time, so each end's possible partners are one range of them.
     reach = torch.where(ends.full_length, max_gap, min(max_gap, _SHORT_GAP))
     first, stop = (torch.searchsorted(starts.frames, ends.frames + ahead, right=True) for ahead in (0, reach))
-    end = torch.repeat_interleave(stop - first)
-    start = torch.arange(len(end), device=end.device) + (stop - (stop - first).cumsum(0))[end]
+    end, start = expand_ranges(first, stop)
 
     costs, order = _link_costs(ends.at(end), starts.at(start), with_flow).sort(stable=True)
     order = order[costs < max_cost]

@@ -15,7 +15,8 @@ from torchtubes.ops.images import length, running_sum, sample_boxes
 from torchtubes.ops.linking import between_ends, masked_mean
 from torchtubes.streaming.window import WindowTubes
 
-# Log-odds for each unit of a term: a logistic regression on labelled clips, rounded. docs/accuracy.md checks them.
+# Log-odds for each unit of a term. Those of background and flow are adjusted from logistic regressions on labelled
+# clips. Too few clips show the outline witness or a penalty to fit theirs. docs/accuracy.md checks the result.
 WEIGHTS = {
     "background": {"bias": -11.1, "quality": 9.0, "sightings": 0.85, "travel": 0.7, "size": 0.65},
     "flow": {"bias": -9.7, "quality": 9.8, "sightings": 0.2, "presence": 1.2, "travel": 0.4, "size": 0.45},
@@ -90,7 +91,8 @@ def _continues(boxes: Tensor, known: Tensor, previous: WindowTubes) -> Tensor:
 
 def _is_weather(boxes: Tensor, known: Tensor, steps: Tensor, size: Tensor) -> Tensor:
     """Whether each track is a speck among many of which most fall fast, as snow and rain do."""
-    across, down = masked_mean(steps.mT, between_ends(known)[:, None, 1:] & between_ends(known)[:, None, :-1]).unbind(1)
+    span = between_ends(known)[:, None]
+    across, down = masked_mean(steps.mT, span[..., 1:] & span[..., :-1]).unbind(1)
     small = size < _FLAKE_PIXELS
     falling = small & (down > across.abs()) & (down > _FLAKE_FALL * masked_mean(sides(boxes)[..., 1], known))
     flakes, specks = ((known & which[:, None]).sum(0) for which in (falling, small))

@@ -37,14 +37,15 @@ def sharpen(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: int) -> tup
     """
     saliency = F.interpolate(saliency, scale_factor=2.0, mode="bilinear")
     changes, contrast = _background_change(colours, saliency, poses, chunk)
-    probability = []
+    parts = []
     stretches = (part.tensor_split(max(1, round(len(colours) / _STRETCH))) for part in (colours, saliency, changes))
     for colour, salient, change in zip(*stretches, strict=True):
         labels = map_chunks(_label_weights, chunk, salient)
         evidence = _log_ratio(map_chunks(_colour_bins, chunk, colour), labels, _COLOUR_BINS)
         evidence += _log_ratio(change, labels, (1, 1, _CHANGE_BINS)) * (change < _CHANGE_BINS - 1)
-        probability.append(map_chunks(_combine, chunk, salient, evidence, colour))
-    return torch.cat(probability), torch.cat(probability) * contrast
+        parts.append(map_chunks(_combine, chunk, salient, evidence, colour))
+    probability = torch.cat(parts)
+    return probability, probability * contrast
 
 
 @hot

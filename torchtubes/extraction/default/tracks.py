@@ -10,7 +10,7 @@ from torch import Tensor
 from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.ops.boxes import area, box_sums, centres, clip, shift
-from torchtubes.ops.components import pad_groups
+from torchtubes.ops.components import group_ranks, pad_groups
 from torchtubes.ops.images import running_sum, sample_boxes
 from torchtubes.ops.linking import between_ends, interpolate, masked_mean, nearest_known
 from torchtubes.streaming.window import Window
@@ -83,10 +83,7 @@ def _colours(sightings: Sightings, pictures: Tensor, evidence: Evidence, chunk: 
         samples = torch.cat([sample_boxes(images.float(), boxes, _PATCH) / 255 * weights, weights], 1)
         sums = reduce(samples, "t c n (band y) x -> t n band c", "sum", band=_BANDS)
         looks.append((sums[..., :3] / sums[..., 3:]).flatten(2))
-    ranks = torch.arange(len(sightings.frames), device=table.device) - torch.searchsorted(
-        sightings.frames, sightings.frames
-    )
-    return torch.cat(looks)[sightings.frames, ranks]
+    return torch.cat(looks)[sightings.frames, group_ranks(sightings.frames)]
 
 
 def smooth_boxes(tracks: Tracks, evidence: Evidence) -> Tensor:
