@@ -1,4 +1,4 @@
-"""Trains a small detector on tubes, from saved results or straight from videos. Needs the timm extra.
+"""Trains a small detector on tubes, from saved results or straight from videos.
 
 python scripts/train_detector.py --results results/
 python scripts/train_detector.py --videos videos/*.mp4

@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from hypothesis import settings
+from safetensors.torch import save_file
 from torchvision.models import alexnet
 from torchvision.models.optical_flow import raft_small
 
@@ -40,4 +42,5 @@ def untrained_weights(tmp_path_factory):
     raft.update_block.flow_head.conv2.bias.data.zero_()
     torch.save(raft.state_dict(), folder / "raft_small.pth")
     torch.save(alexnet().state_dict(), folder / "alexnet.pth")
+    save_file(timm.create_model("vit_small_patch14_dinov2").state_dict(), folder / "dinov2_small.safetensors")
     return folder

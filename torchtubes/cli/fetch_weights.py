@@ -7,14 +7,14 @@ import typer
 def fetch_weights(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="raft-small, raft-large, alexnet. By default the presets' two."),
+        typer.Argument(metavar="[NAME]...", help="raft-small, dinov2-small, alexnet (the default three), raft-large."),
     ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
             metavar="DIR",
             envvar="TORCHTUBES_WEIGHTS",
-            help="A folder to give as --weights later. By default TORCHTUBES_WEIGHTS, or torchvision's cache.",
+            help="A folder to give as --weights later. By default TORCHTUBES_WEIGHTS, or the user's caches.",
         ),
     ] = None,
 ) -> None:

@@ -41,7 +41,7 @@ BackgroundFraction = Annotated[float, typer.Option(help="The share of each video
 Preset = Annotated[str, typer.Option(metavar="NAME", help="default, paper, or offline, which needs no weights.")]
 Weights = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="A folder of weights. By default TORCHTUBES_WEIGHTS, or torchvision's cache."),
+    typer.Option(metavar="DIR", help="A folder of weights. By default TORCHTUBES_WEIGHTS, or the user's caches."),
 ]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. By default a GPU, if any.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same tubes.")]

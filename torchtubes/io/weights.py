@@ -2,17 +2,22 @@
 
 import hashlib
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import nn
 from torchvision.models import AlexNet_Weights, alexnet
 from torchvision.models.optical_flow import Raft_Large_Weights, Raft_Small_Weights, raft_large, raft_small
 
+from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError, WeightsError
 
 WAYS_OUT = (
@@ -31,16 +36,21 @@ NETWORKS = {
     "raft_large": _Network(raft_large, Raft_Large_Weights.DEFAULT.url),
     "alexnet": _Network(alexnet, AlexNet_Weights.IMAGENET1K_V1.url),
 }
+DINO = "dinov2_small"
+_DINO_MODEL = "vit_small_patch14_dinov2.lvd142m"  # timm's name
 
 
 def fetch_weights(
-    names: Iterable[str] = ("raft_small", "alexnet"), folder: str | os.PathLike[str] | None = None
+    names: Iterable[str] = ("raft_small", DINO, "alexnet"), folder: str | os.PathLike[str] | None = None
 ) -> list[Path]:
-    """Downloads what is missing into torchvision's cache, or into ``folder`` under the names that --weights reads."""
+    """Downloads what is missing into the libraries' caches, or into ``folder`` under the names that --weights reads."""
     paths = []
     for name in (name.replace("-", "_") for name in names):
+        if name == DINO:
+            paths.append(_fetch_dino(folder))
+            continue
         if name not in NETWORKS:
-            raise InputError(f"There are no weights called {name!r}. Choose from {', '.join(NETWORKS)}.")
+            raise InputError(f"There are no weights called {name!r}. Choose from {', '.join([*NETWORKS, DINO])}.")
         url = NETWORKS[name].url
         path = Path(folder, f"{name}.pth") if folder else Path(torch.hub.get_dir(), "checkpoints", Path(url).name)
         if not path.is_file():
@@ -56,6 +66,49 @@ def _download(url: str, path: Path) -> None:
         torch.hub.download_url_to_file(url, str(path), hash_prefix, progress=sys.stderr.isatty())
     except (OSError, HTTPException, RuntimeError) as error:
         raise WeightsError(f"Cannot download {url} ({error}). {WAYS_OUT}") from error
+
+
+def _fetch_dino(folder: str | os.PathLike[str] | None) -> Path:
+    if not folder:
+        return _dino_from_hub()
+    if not (path := Path(folder, f"{DINO}.safetensors")).is_file():
+        source = _dino_from_hub()
+        with atomic_path(path) as temporary:
+            shutil.copyfile(source, temporary)
+    return path
+
+
+def _dino_from_hub() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    place = f"timm/{_DINO_MODEL}", "model.safetensors"
+    with suppress(FileNotFoundError):  # or every run would ask the hub for a newer file
+        return Path(hf_hub_download(*place, local_files_only=True))
+    try:
+        return Path(hf_hub_download(*place))
+    except Exception as error:  # the hub's client has an error type for each way to fail
+        raise WeightsError(f"Cannot download {place[0]} from Hugging Face ({error}). {WAYS_OUT}") from error
+
+
+def dino_network() -> nn.Module:
+    """DINOv2-S on the meta device, with no weights yet."""
+    import timm  # which takes seconds
+
+    with torch.device("meta"):
+        return timm.create_model(_DINO_MODEL, dynamic_img_size=True)
+
+
+def load_dino(folder: str | os.PathLike[str] | None = None) -> tuple[nn.Module, str]:
+    """Returns the trained DINOv2-S and the SHA-256 of its file: the one in ``folder``, or else Hugging Face's."""
+    folder = folder or os.environ.get("TORCHTUBES_WEIGHTS")
+    if not (folder and (path := Path(folder, f"{DINO}.safetensors").expanduser()).is_file()):
+        path = _dino_from_hub()
+    network = dino_network()
+    try:
+        network.load_state_dict(load_file(path), assign=True)
+    except (SafetensorError, RuntimeError) as error:
+        raise WeightsError(f"{path} does not hold timm's {_DINO_MODEL}. Delete it. {WAYS_OUT}") from error
+    return network.float(), _sha256(path)
 
 
 def load_network(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[nn.Module, str]:
@@ -75,10 +128,8 @@ def load_network(name: str, folder: str | os.PathLike[str] | None = None) -> tup
 
 def load_timm(name: str) -> tuple[nn.Module, str]:
     """Returns a trained timm model, without its classifier, and the SHA-256 of its parameters."""
-    try:
-        import timm
-    except ImportError as error:
-        raise WeightsError(f"timm:{name} needs the timm extra: pip install timm") from error
+    import timm
+
     try:
         with torch.random.fork_rng(devices=[]):
             network = timm.create_model(name, pretrained=True, num_classes=0)

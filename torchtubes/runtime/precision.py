@@ -15,13 +15,14 @@ class Network(nn.Module):
     """A frozen stage whose layers may run in reduced precision.
 
     Attributes:
-        precision: the type of its layers' arithmetic. None means float16 on CUDA and float32 elsewhere.
+        precision: the type of its layers' arithmetic. None means float16 on CUDA and ``cpu_precision`` elsewhere.
     """
 
     precision: torch.dtype | None = None
+    cpu_precision = torch.float32
 
     def autocast(self, device: torch.device) -> torch.autocast:
-        dtype = self.precision or (torch.float16 if device.type == "cuda" else torch.float32)
+        dtype = self.precision or (torch.float16 if device.type == "cuda" else self.cpu_precision)
         return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32)
 
     def freeze(self) -> None:

@@ -1,0 +1,57 @@
+import huggingface_hub
+import pytest
+import torch
+import torch.nn.functional as F
+from small_dino import small_network
+
+from torchtubes.appearance.dino import DinoTokens, patch_size
+from torchtubes.errors import WeightsError
+from torchtubes.io import weights
+from torchtubes.runtime.precision import set_precision
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)])
+def test_tokens_are_timms_own(precision, tolerance, device):
+    network = small_network().to(device)
+    network.blocks[0].ls1.gamma.data.fill_(20)  # so that attention matters
+    network.blocks[0].attn.qkv.weight.data *= 5
+    tokens = set_precision(DinoTokens(network).to(device), precision)
+    frames = torch.randint(256, (2, 3, 42, 70), dtype=torch.uint8, device=device)
+    (own,) = network.forward_intermediates((frames - tokens.mean) / tokens.std, 1, intermediates_only=True)
+    expected = F.layer_norm(own.movedim(1, 3), (32,)).movedim(3, 1)
+    torch.testing.assert_close(tokens(frames), expected, atol=tolerance, rtol=0)
+
+
+def test_sizes_hold_whole_patches():
+    assert patch_size(1080, 1920, 576) == (252, 448)
+    assert patch_size(2, 9000, 100)[0] == 14
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """What the hub has, under "file". Nothing is in its cache."""
+    served = {}
+
+    def download(repository, name, local_files_only=False):
+        if local_files_only or not served:
+            raise FileNotFoundError("no connection")
+        return served["file"]
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    return served
+
+
+def test_a_folder_without_the_weights_leaves_them_to_the_hub(hub, untrained_weights, tmp_path):
+    with pytest.raises(WeightsError, match=r"no connection.*fetch-weights"):
+        weights.load_dino(tmp_path)
+    hub["file"] = untrained_weights / "dinov2_small.safetensors"
+    _, digest = weights.load_dino(tmp_path)
+    assert weights.fetch_weights(["dinov2-small"], tmp_path / "new") == [tmp_path / "new" / hub["file"].name]
+    hub.clear()
+    assert weights.load_dino(tmp_path / "new")[1] == digest
+
+
+def test_a_damaged_file_is_named(tmp_path):
+    (tmp_path / "dinov2_small.safetensors").write_text("<html>")
+    with pytest.raises(WeightsError, match=r"dinov2_small\.safetensors does not hold"):
+        weights.load_dino(tmp_path)
