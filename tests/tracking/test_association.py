@@ -48,3 +48,13 @@ def test_hundreds_of_objects_each_get_a_track_and_none_get_none():
     objects = [lambda t, n=n: (30 * (n % 20) + t, 30 * (n // 20), 10, 10, 0.5) for n in range(300)]
     assert link(objects, length=4) == [[n] for n in range(300)]
     assert link([]) == []
+
+
+def test_known_links_stand_however_costly_and_their_tracks_are_linked_further():
+    frames = torch.cat([torch.arange(8), torch.arange(14, 22)])
+    boxes = 2.0 * frames[:, None] * torch.tensor([1, 0, 1, 0]) + torch.tensor([0, 0, 15, 30])
+    boxes[0] += 200
+    detections = Detections(frames, boxes, torch.ones(16), torch.zeros(16, 1), None)
+    earlier = (frames.diff() == 1).nonzero()[:, 0]
+    assert link_detections(detections, 20, 4.5).tolist() == [0] + [1] * 15
+    assert link_detections(detections, 20, 4.5, torch.stack([earlier, earlier + 1])).tolist() == [0] * 16

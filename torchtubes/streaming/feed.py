@@ -38,9 +38,10 @@ class Reading:
     video: Video
     indices: list[int] = field(default_factory=list)
     timestamps: list[float] = field(default_factory=list)
+    size: tuple[int, int] | None = None  # height and width, in place of the working size
 
     def follows_loss(self, row: int) -> bool:
-        return row > 0 and self.indices[row] - self.indices[row - 1] > self.video.selection.stride
+        return row > 0 and abs(self.indices[row] - self.indices[row - 1]) > self.video.selection.stride
 
 
 class Frame(NamedTuple):
@@ -61,7 +62,7 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Fra
                 readers.append(_ReadAhead(later.video, device))
                 stack.callback(readers[-1].close)
             reader = readers.popleft()
-            size = list(working_size(reading.video.info.height, reading.video.info.width))
+            size = list(reading.size or working_size(reading.video.info.height, reading.video.info.width))
             while (chunk := reader.next()) is not None:
                 first = len(reading.indices)
                 reading.indices += chunk.indices

@@ -62,17 +62,21 @@ class _Ends(NamedTuple):
         return _Ends(*(part[index] for part in self))
 
 
-def link_detections(detections: Detections, max_gap: int, max_cost: float) -> Tensor:
+def link_detections(detections: Detections, max_gap: int, max_cost: float, known: Tensor | None = None) -> Tensor:
     """Numbers each detection's track from 0, as Tensor[D].
 
     Args:
         max_gap: the most frames between two linked boxes.
         max_cost: the highest cost of a link, which is about its negative log-likelihood.
+        known (Tensor[2, L]): pairs of an earlier and a later detection that a tracker has linked already.
     """
     rows = torch.arange(len(detections.frames), device=detections.frames.device)
     following, preceding = rows.clone(), rows.clone()  # an end points to itself
     with_flow = detections.velocities is not None
-    spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if with_flow else _speed_spread(detections)
+    if known is not None:
+        following[known[0]], preceding[known[1]] = known[1], known[0]
+    speeds_show = with_flow or known is not None
+    spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if speeds_show else _speed_spread(detections)
     for gap_share, cost_share in (*_ROUNDS, _LAST_ROUND_WITH_FLOW if with_flow else _LAST_ROUND):
         ends, starts = (
             _measure(
