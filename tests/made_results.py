@@ -18,9 +18,10 @@ def walker(frame, lane=0):
     return [4 + 6 * frame, 4 + 32 * lane, 20 + 6 * frame, 28 + 32 * lane]
 
 
-def tube(frames=range(FRAMES), *, lane=0, score=0.9, keep=None, note=None, box=None):
+def tube(frames=range(FRAMES), *, lane=0, score=0.9, keep=None, note=None, box=None, group=None):
     boxes = {frame: box or walker(frame, lane) for frame in frames}
-    return {"boxes": boxes, "score": score, "keep": score >= 0.5 if keep is None else keep, "note": note}
+    keep = score >= 0.5 if keep is None else keep
+    return {"boxes": boxes, "score": score, "keep": keep, "note": note, "group": group}
 
 
 def make_tubes(*tubes, frames=range(FRAMES), video=None):
@@ -37,6 +38,7 @@ def make_tubes(*tubes, frames=range(FRAMES), video=None):
         ids=torch.arange(1, len(tubes) + 1),
         frames=torch.tensor(frames),
         notes={number: t["note"] for number, t in enumerate(tubes, 1) if t["note"]},
+        groups={number: t["group"] for number, t in enumerate(tubes, 1) if t.get("group") is not None},
         video=video or VideoInfo(frames=frames[-1] + 1, width=WIDTH, height=HEIGHT, fps=25),
     )
 
@@ -64,6 +66,12 @@ def write_result(root, name, *tubes, tint=0, frames=range(FRAMES), settings=None
         root / "results" / f"{name}.tubes.json"
     )
     return root / "results"
+
+
+def write_grouped(root, name, *tubes, detector="d1", names=(), **options):
+    """A result as `learn` writes it."""
+    settings = {"command": "learn", "detector": detector, "group_names": list(names)}
+    return write_result(root, name, *tubes, settings=settings, **options)
 
 
 def write_review(results, videos):

@@ -27,6 +27,7 @@ def _ordered_ends(span: list[int]) -> list[int]:
 
 
 Frame = Annotated[int, Field(ge=0, le=MAX_FRAMES)]
+GroupNumber = Annotated[int, Field(ge=0, le=MAX_ID)]
 Side = Annotated[int, Field(ge=0, le=MAX_PIXELS)]
 Score = Annotated[float, Field(ge=0, le=1)]
 Coordinate = Annotated[float, Field(ge=-MAX_PIXELS, le=MAX_PIXELS)]
@@ -81,6 +82,7 @@ class TubeEntry(_Entry):
     score: Score
     keep: bool
     note: str | None = None
+    group: GroupNumber | None = None
     frames: list[Frame]
     boxes: list[Box]
     box_scores: list[Score]
@@ -117,6 +119,23 @@ class ResultFile(_Entry):
             if unprocessed := [frame for frame in tube.frames if frame not in processed]:
                 raise ValueError(f"tube {tube.id} has a box in frame {unprocessed[0]}, which is not among frames")
         return self
+
+    @model_validator(mode="after")
+    def _says_whose_its_groups_are(self) -> Self:
+        if any(tube.group is not None for tube in self.tubes):
+            settings = self.settings.model_extra or {}
+            detector, names = settings.get("detector"), settings.get("group_names", [])
+            if not (isinstance(detector, str) and detector):
+                raise ValueError("its tubes have groups, so settings.detector must be text that says whose they are")
+            if not (isinstance(names, list) and all(isinstance(name, str | None) for name in names)):
+                raise ValueError("settings.group_names must be a list with a name or null for each group")
+        return self
+
+
+class ResultHead(_Entry):
+    """Enough to tell which video a result is of."""
+
+    video: VideoEntry
 
 
 def _repeated(numbers: list[int]) -> int | None:

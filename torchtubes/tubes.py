@@ -48,6 +48,7 @@ class Tubes:
         frames (Tensor[T]): the processed frames, ascending, counted from 0.
         timestamps (Tensor[T]): their times in seconds, or None when the source has no clock.
         notes: for a tube's id, why it ended or is not kept.
+        groups: for a tube's id, the group of look-alikes that `learn` or `detect` put it in, from 0.
         settings: all that is needed to repeat the run.
     """
 
@@ -58,6 +59,7 @@ class Tubes:
     frames: Tensor
     timestamps: Tensor | None
     notes: dict[int, str]
+    groups: dict[int, int]
     video: VideoInfo
     settings: dict[str, Any]
 
@@ -74,12 +76,13 @@ class Tubes:
         frames: Tensor,
         timestamps: Tensor | None = None,
         notes: dict[int, str] | None = None,
+        groups: dict[int, int] | None = None,
         video: VideoInfo | None = None,
         settings: dict[str, Any] | None = None,
     ) -> None:
         members = vars(self)  # a frozen class refuses assignment
         members.update(sparse=sparse, scores=scores, keep=keep, ids=ids, frames=frames, timestamps=timestamps)
-        members.update(notes=notes or {}, video=video or VideoInfo(), settings=settings or {})
+        members.update(notes=notes or {}, groups=groups or {}, video=video or VideoInfo(), settings=settings or {})
         count, length = self._shape
         self._check_shapes(keep=(keep, (count,)), ids=(ids, (count,)), timestamps=(timestamps, (length,)))
         dense = {"boxes": boxes, "visible": visible, "box_scores": box_scores}
@@ -224,6 +227,7 @@ class Tubes:
             "score": _rounded(self.scores[row], 4),
             "keep": bool(self.keep[row]),
             **({"note": self.notes[tube_id]} if tube_id in self.notes else {}),
+            **({"group": self.groups[tube_id]} if tube_id in self.groups else {}),
             "frames": self.frames[own.columns].tolist(),
             "boxes": _rounded(own.boxes, 2),
             "box_scores": _rounded(own.box_scores, 4),
@@ -248,6 +252,7 @@ class Tubes:
             frames=frames,
             timestamps=None if file.timestamps is None else floats(file.timestamps, dtype=torch.float64),
             notes={tube.id: tube.note for tube in file.tubes if tube.note is not None},
+            groups={tube.id: tube.group for tube in file.tubes if tube.group is not None},
             video=VideoInfo(**video),
             settings={name: value for name, value in file.settings if name in file.settings.model_fields_set},
         )

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import torch
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from torchtubes.ignoring import Region
 from torchtubes.io import edits as ops
-from torchtubes.io.edits import Edit
+from torchtubes.io.edits import Edit, Group
+from torchtubes.io.groups import decide
 from torchtubes.io.joining import Origin, VideoTubes
 from torchtubes.io.journal import History
 from torchtubes.io.review import tube_digests
@@ -28,11 +29,13 @@ class Corrected:
     edited_keys: list[str] | None  # None where no edit needed them
     regions: dict[str, Region]
     misfits: dict[str, list[Edit]]  # edits whose tube or frames are gone, by the key of what is gone
+    handmade: set[int] = field(default_factory=set)  # the ids of the tubes whose boxes a person made or changed
+    complete_frames: set[int] = field(default_factory=set)  # in which an import gave all the objects
 
     @property
     def keys(self) -> list[str]:
         """What an edit calls each tube."""
-        return _tube_keys(self.stack.tubes) if self.edited_keys is None else self.edited_keys
+        return tube_keys(self.stack.tubes) if self.edited_keys is None else self.edited_keys
 
 
 @dataclass(kw_only=True)
@@ -45,6 +48,8 @@ class _Tube:
     note: str | None = None
     verdict: Verdict | None = None
     name: str | None = None
+    group: Group | None = None
+    handmade: bool = False
 
     @property
     def frames(self) -> Tensor:
@@ -62,17 +67,35 @@ def video_key(video: VideoInfo, result: str | os.PathLike[str]) -> str:
 
 
 def correct(stack: VideoTubes, history: History) -> Corrected:
-    """Applies the video's edits. One that does not fit is listed, never guessed at."""
+    """Applies the video's edits, and then its groups'. One that does not fit is listed, never guessed at."""
     paths = [result.path for result in stack.results]
     video = video_key(stack.tubes.video, paths[0])
     if not (edits := [*_stale_decisions(stack, video), *history.edits(video)]):
-        return Corrected(stack=stack, edited_keys=None, regions={}, misfits={})
+        return Corrected(stack=_with_groups(stack, history), edited_keys=None, regions={}, misfits={})
     replay = _Replay(stack, {edit.target: edit.to for edit in edits if isinstance(edit, ops.Reassign)})
     for edit in edits:
         replay.apply(edit)
     for key in history.elsewhere(video, paths) if replay.misfits else ():
         replay.misfits.pop(key, None)
-    return replay.result()
+    corrected = replay.result()
+    return replace(corrected, stack=_with_groups(corrected.stack, history))
+
+
+def _with_groups(stack: VideoTubes, history: History) -> VideoTubes:
+    """What was not decided on a tube itself is its group's to say."""
+    settings = {
+        result.tubes.settings["detector"]: result.tubes.settings for result in stack.results if result.tubes.groups
+    }
+    decided = {group: decide(group, settings[group.detector], history) for group in set(stack.groups.values())}
+    rejected = [i for i, group in stack.groups.items() if decided[group].rejected and i not in stack.verdicts]
+    names = {i: name for i, group in stack.groups.items() if (name := decided[group].name) and i not in stack.names}
+    return replace(
+        stack,
+        verdicts=stack.verdicts | dict.fromkeys(rejected, "reject"),
+        names=stack.names | names,
+        rejected_by_group=frozenset(rejected),
+        named_by_group=frozenset(names),
+    )
 
 
 def _stale_decisions(stack: VideoTubes, video: str) -> Iterator[Edit]:
@@ -86,7 +109,7 @@ def _stale_decisions(stack: VideoTubes, video: str) -> Iterator[Edit]:
 
 
 @lru_cache(maxsize=1)  # the review app asks again after every edit
-def _tube_keys(tubes: Tubes) -> list[str]:
+def tube_keys(tubes: Tubes) -> list[str]:
     keys, copies = [], Counter[str]()
     for digest in tube_digests(tubes):
         copies[digest] += 1
@@ -100,7 +123,7 @@ class _Replay:
         source, sparse = stack.tubes, stack.tubes.sparse
         table = torch.column_stack([source.frames[sparse.columns].double(), sparse.boxes, sparse.box_scores])
         tables = table.split(sparse.rows.bincount(minlength=len(source)).tolist())
-        facts = _tube_keys(source), tables, source.ids.tolist(), source.scores.tolist(), source.keep.tolist()
+        facts = tube_keys(source), tables, source.ids.tolist(), source.scores.tolist(), source.keep.tolist()
         self.tubes = {
             key: _Tube(
                 id=tube_id,
@@ -111,11 +134,13 @@ class _Replay:
                 note=source.notes.get(tube_id),
                 verdict=stack.verdicts.get(tube_id),
                 name=stack.names.get(tube_id),
+                group=stack.groups.get(tube_id),
             )
             for key, own, tube_id, score, keep in zip(*facts, strict=True)
         }
         self.last_id = max(source.ids.tolist(), default=0)
         self.regions: dict[str, Region] = {}
+        self.complete_frames: set[int] = set()
         self.misfits: dict[str, list[Edit]] = {}
 
     def apply(self, edit: Edit) -> None:
@@ -130,15 +155,18 @@ class _Replay:
                 # Not marked ``keep``, so that where it meets an extracted tube on the same object, one box is exported.
                 table = self._table(edit, edit)
                 self.tubes[edit.target] = _Tube(
-                    id=self._new_id(), table=table, keep=False, verdict="keep", name=edit.name
+                    id=self._new_id(), table=table, keep=False, verdict="keep", name=edit.name, handmade=True
                 )
             case ops.Relabel():
                 self._relabel(edit)
+            case ops.Complete():
+                self.complete_frames.update(edit.frames)
             case _:
                 if (key := self._find(edit.target, edit)) is not None:
                     self._change(self.tubes[key], edit)
 
     def _change(self, tube: _Tube, edit: Edit) -> None:
+        tube.handmade |= not isinstance(edit, ops.Judge | ops.Name)
         match edit:
             case ops.Judge():
                 tube.verdict = edit.verdict
@@ -153,12 +181,13 @@ class _Replay:
             case ops.Join():
                 if (key := self._find(edit.other, edit)) is not None and self.tubes[key] is not tube:
                     other, own = self.tubes.pop(key), tube.table
-                    tube.table, tube.name = other.table, tube.name or other.name
+                    tube.table, tube.name, tube.group = other.table, tube.name or other.name, tube.group or other.group
                     tube.overlay(own)
             case ops.Place():
                 tube.overlay(self._table(edit, edit))
 
     def _relabel(self, edit: ops.Relabel) -> None:
+        self.complete_frames.update(edit.frames)
         frames = torch.tensor(edit.frames, dtype=torch.float64)
         for tube in map(self.tubes.__getitem__, self.tubes.keys() - edit.spared):
             tube.table = tube.table[~torch.isin(tube.frames, frames)]
@@ -168,7 +197,7 @@ class _Replay:
                 self.tubes[labelled.key] = _Tube(id=self._new_id(), table=table)
             tube = self.tubes[labelled.key]
             tube.overlay(table)
-            tube.keep, tube.verdict, tube.name = True, "keep", labelled.name
+            tube.keep, tube.verdict, tube.name, tube.handmade = True, "keep", labelled.name, True
 
     def _find(self, key: str, edit: Edit) -> str | None:
         """The key of the tube itself, or else of the one that its edits were handed to."""
@@ -201,6 +230,7 @@ class _Replay:
     def result(self) -> Corrected:
         left = {key: tube for key, tube in self.tubes.items() if len(tube.table)}
         table = torch.cat([torch.zeros(0, 6, dtype=torch.float64), *(tube.table for tube in left.values())])
+        groups = {tube.id: tube.group for tube in left.values() if tube.group}
         tubes = Tubes.from_boxes(
             torch.repeat_interleave(torch.tensor([len(tube.table) for tube in left.values()], dtype=torch.int64)),
             torch.searchsorted(self.source.frames, table[:, _FRAME].long()),
@@ -212,6 +242,9 @@ class _Replay:
             frames=self.source.frames,
             timestamps=self.source.timestamps,
             notes={tube.id: tube.note for tube in left.values() if tube.note is not None},
+            groups={
+                i: group.number for i, group in groups.items() if group.detector == self.source.settings.get("detector")
+            },
             video=self.source.video,
             settings=self.source.settings,
         )
@@ -221,5 +254,13 @@ class _Replay:
             origins={tube.id: tube.origin for tube in left.values() if tube.origin},
             verdicts={tube.id: tube.verdict for tube in left.values() if tube.verdict},
             names={tube.id: tube.name for tube in left.values() if tube.name},
+            groups=groups,
         )
-        return Corrected(stack=stack, edited_keys=list(left), regions=self.regions, misfits=self.misfits)
+        return Corrected(
+            stack=stack,
+            edited_keys=list(left),
+            regions=self.regions,
+            misfits=self.misfits,
+            handmade={tube.id for tube in left.values() if tube.handmade},
+            complete_frames=self.complete_frames & set(self.source.frames.tolist()),
+        )

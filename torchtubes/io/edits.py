@@ -1,14 +1,14 @@
-"""What a person can do to a video's tubes.
+"""What a person can do to a video's tubes, and to a group of tubes across videos.
 
 An edit names a tube by a key: the digest of an extracted tube, or the key that an earlier edit gave a new one.
 """
 
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from torchtubes.result_file import Box, Frame
+from torchtubes.result_file import Box, Frame, GroupNumber
 from torchtubes.samples import Verdict
 
 Key = Annotated[str, Field(min_length=1)]
@@ -115,6 +115,13 @@ class Relabel(_Edit):
     spared: list[Key] = []  # doubtful tubes, which were painted out of the images that the person saw
 
 
+class Complete(_Edit):
+    """In ``frames``, the tubes are all the objects that there are: what is left of an import after `learn`."""
+
+    op: Literal["complete"] = "complete"
+    frames: list[Frame]
+
+
 class Reassign(_Edit):
     """Hands the edits of a tube that is gone to the tube ``to``, or with none, sets them aside."""
 
@@ -122,6 +129,28 @@ class Reassign(_Edit):
     to: Key | None = None
 
 
-Edit = Annotated[
-    Judge | Name | Erase | Split | Join | Place | Draw | Ignore | Relabel | Reassign, Field(discriminator="op")
-]
+class Group(NamedTuple):
+    """Groups of different detectors are unrelated."""
+
+    detector: str
+    number: int
+
+
+class _GroupEdit(Entry):
+    detector: Key
+    group: GroupNumber
+
+
+class NameGroup(_GroupEdit):
+    op: Literal["name-group"] = "name-group"
+    name: ClassName | None = None  # None leaves it unnamed, whatever name its results give it
+
+
+class JudgeGroup(_GroupEdit):
+    op: Literal["judge-group"] = "judge-group"
+    rejected: bool
+
+
+Edit = Judge | Name | Erase | Split | Join | Place | Draw | Ignore | Relabel | Complete | Reassign
+GroupEdit = NameGroup | JudgeGroup
+AnyEdit = Annotated[Edit | GroupEdit, Field(discriminator="op")]

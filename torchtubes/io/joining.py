@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from torchtubes.io.edits import Group
 from torchtubes.io.results import Request
 from torchtubes.io.review import Decision
 from torchtubes.samples import REPEAT_IOU, Verdict, judge_tubes
@@ -17,6 +18,8 @@ from torchtubes.unsure import fill_gaps
 
 _SAME_OBJECT_SHARE = 0.5  # of a tube's boxes, which must repeat another's for the two to follow one object
 _NEAR_MISS_IOU = 0.1  # boxes of two such tubes that overlap less have parted for different objects
+
+Value = TypeVar("Value")
 
 
 class Result(NamedTuple):
@@ -41,6 +44,9 @@ class VideoTubes:
     origins: dict[int, Origin]  # a tube that a person made has none
     verdicts: dict[int, Verdict]  # those that override the scores
     names: dict[int, str]  # the classes that a person gave
+    groups: dict[int, Group]
+    rejected_by_group: frozenset[int] = frozenset()  # those in ``verdicts`` that nobody judged singly
+    named_by_group: frozenset[int] = frozenset()  # likewise in ``names``
 
     @classmethod
     def stack(cls, results: Sequence[Result]) -> Self:
@@ -49,19 +55,21 @@ class VideoTubes:
         verdicts: dict[int, Verdict] = {}
         names: dict[int, str] = {}
         notes: dict[int, str] = {}
+        groups: dict[int, Group] = {}
         offset = 0
         for place, (_, tubes, decisions, *_) in enumerate(results):
             origins |= {i + offset: Origin(place, i) for i in tubes.ids.tolist()}
             verdicts |= {i + offset: d.verdict for i, d in decisions.items() if d.verdict}
             names |= {i + offset: d.class_name for i, d in decisions.items() if d.class_name}
             notes |= {i + offset: note for i, note in tubes.notes.items()}
+            groups |= {i + offset: Group(tubes.settings["detector"], number) for i, number in tubes.groups.items()}
             following = results[place + 1].tubes.ids.tolist() if place + 1 < len(results) else []
             offset = max(origins, default=0) + 1 - min(following, default=1)
         tubes = results[0].tubes
         if len(results) > 1:
             stacked = _concatenate([result.tubes for result in results])
             tubes = replace(stacked, ids=tubes.ids.new_tensor(list(origins)), notes=notes)
-        return cls(results=results, tubes=tubes, origins=origins, verdicts=verdicts, names=names)
+        return cls(results=results, tubes=tubes, origins=origins, verdicts=verdicts, names=names, groups=groups)
 
     def join(self, min_score: float | None) -> Self:
         """Where results repeat each other, one box is left, and a person's decision holds for all of them."""
@@ -75,7 +83,7 @@ class VideoTubes:
 
         # What a result would have boxed in the frames that it skipped must not become background in them.
         unseen = replace(self.tubes, sparse=self._between_frames(objects), ids=self.tubes.ids + max(ids, default=0) + 1)
-        verdicts |= dict.fromkeys(unseen.ids.tolist(), "doubtful")
+        verdicts = video.verdicts | dict.fromkeys(unseen.ids.tolist(), "doubtful")
         return replace(video, tubes=_concatenate([video._without_repeats(kept), unseen]), verdicts=verdicts)
 
     @property
@@ -85,25 +93,26 @@ class VideoTubes:
         return self.tubes.ids.new_tensor([self.origins.get(i, made).result for i in self.tubes.ids.tolist()])
 
     def _share_decisions(self) -> Self:
-        """A tube that nobody judged takes the decisions on the same object in another result.
+        """A tube that nobody judged takes the decisions on the same object in another result, before its group's.
 
         A verdict holds only for the same command: people reject an extracted tube to let a discovered one replace it.
         """
         tubes, ids, owners = self.tubes, self.tubes.ids.tolist(), self._owners.tolist()
-        verdicts, names = dict(self.verdicts), dict(self.names)
-        if not verdicts and not names:
+        if not self.verdicts and not self.names:
             return self
         commands = [*(Request.of(result.tubes.settings)[:2] for result in self.results), None]
         processed = [*(torch.isin(tubes.frames, result.tubes.frames) for result in self.results), tubes.frames >= 0]
+        verdict_heirs, name_heirs = [], []
         for heir, judged, repeats in _tube_pairs(tubes.sparse, *_matches(tubes.sparse, self._owners)):
             if ids[judged] not in self.verdicts and ids[judged] not in self.names:
                 continue
             if repeats >= _SAME_OBJECT_SHARE * int(processed[owners[judged]][tubes.of_tube(heir).columns].sum()):
-                if ids[judged] in self.verdicts and commands[owners[heir]] == commands[owners[judged]]:
-                    verdicts.setdefault(ids[heir], self.verdicts[ids[judged]])
-                if ids[judged] in self.names:
-                    names.setdefault(ids[heir], self.names[ids[judged]])
-        return replace(self, verdicts=verdicts, names=names)
+                name_heirs.append((ids[heir], ids[judged]))
+                if commands[owners[heir]] == commands[owners[judged]]:
+                    verdict_heirs.append((ids[heir], ids[judged]))
+        verdicts, rejected = _handed_on(self.verdicts, self.rejected_by_group, verdict_heirs)
+        names, named = _handed_on(self.names, self.named_by_group, name_heirs)
+        return replace(self, verdicts=verdicts, names=names, rejected_by_group=rejected, named_by_group=named)
 
     def _without_repeats(self, kept: Tensor) -> Tubes:
         """Of two kept boxes on one object, the better tube's stays. That tube takes over the rest of the other."""
@@ -145,6 +154,16 @@ class VideoTubes:
             steps = torch.searchsorted(result.tubes.frames, tubes.frames[own.columns], right=True)
             parts.append(fill_gaps(own, tubes.frames, steps.diff() == 1))
         return _with_boxes(tubes, parts).sparse
+
+
+def _handed_on(
+    decisions: dict[int, Value], by_group: frozenset[int], heirs: list[tuple[int, int]]
+) -> tuple[dict[int, Value], frozenset[int]]:
+    """The decisions with those that each heir takes from its partner, and the tubes whose decision is a group's."""
+    singly = {i: decision for i, decision in decisions.items() if i not in by_group}
+    taken_singly, taken = ({heir: own[i] for heir, i in reversed(heirs) if i in own} for own in (singly, decisions))
+    shared = taken | decisions | taken_singly | singly
+    return shared, frozenset(shared.keys() - taken_singly.keys() - singly.keys())
 
 
 def _matches(boxes: SparseBoxes, owners: Tensor) -> tuple[Tensor, Tensor]:

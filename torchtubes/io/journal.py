@@ -1,5 +1,6 @@
 """The journal: every edit ever made to a folder of results, one action a line. Lines are only added."""
 
+import copy
 import heapq
 import json
 import os
@@ -7,17 +8,19 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
 from filelock import FileLock
 from pydantic import Field
 
 from torchtubes.errors import InputError
-from torchtubes.io.edits import Edit, Entry, Join, Key, Reassign
+from torchtubes.io.edits import AnyEdit, Edit, Entry, Group, GroupEdit, Join, Key, Reassign
 from torchtubes.io.results import RESULT_SUFFIX
 from torchtubes.schema import check_document
 
 FILE_NAME = "review-edits.jsonl"
+
+EditType = TypeVar("EditType")
 
 
 class Action(Entry):
@@ -27,14 +30,15 @@ class Action(Entry):
     id: Key
     time: float = Field(default_factory=time.time)
     title: str = ""
-    edits: list[Edit] = Field(default_factory=list)
+    edits: list[AnyEdit] = Field(default_factory=list)
     undoes: Key | None = None
+    carries: Key | None = None  # the video whose decisions in another folder these edits repeat
 
 
-class Step(NamedTuple):
+class Step(NamedTuple, Generic[EditType]):
     """An edit in force, with the action and the journal's folder that it is from."""
 
-    edit: Edit
+    edit: EditType
     action: Action
     folder: Path
 
@@ -46,18 +50,21 @@ class Journal:
         self.path = path
         self.actions: dict[str, Action] = {}
         self._version: tuple[int, int] | None = None
-        self._intact_bytes = 0
+        self._intact = b""  # the lines that ``actions`` are from
 
     def refresh(self) -> bool:
         """Reads the file if it has changed, and says whether it had."""
         if (version := self._current_version()) == self._version:
             return False
-        lines = self.path.read_bytes().splitlines(keepends=True) if version else []
+        content = self.path.read_bytes() if version else b""
+        known = self._intact if content.startswith(self._intact) else b""
+        lines = content[len(known) :].splitlines(keepends=True)
         if lines and _is_torn(lines[-1]):
             lines.pop()
-        actions = [self._parse(line, number) for number, line in enumerate(lines, 1) if line.strip()]
-        self.actions = {action.id: action for action in actions}
-        self._version, self._intact_bytes = version, sum(map(len, lines))
+        numbered = enumerate(lines, known.count(b"\n") + 1)
+        actions = [self._parse(line, number) for number, line in numbered if line.strip()]
+        self.actions = (self.actions if known else {}) | {action.id: action for action in actions}
+        self._version, self._intact = version, known + b"".join(lines)
         return True
 
     def append(self, action: Action) -> None:
@@ -67,15 +74,14 @@ class Journal:
             self.refresh()  # after opening, which makes a network disk tell the file's true size
             if action.id in self.actions:
                 return
-            file.truncate(self._intact_bytes)
-            file.seek(max(self._intact_bytes - 1, 0))
-            if file.read(1) not in (b"", b"\n"):
+            file.truncate(len(self._intact))
+            if self._intact[-1:] not in (b"", b"\n"):
                 line = b"\n" + line
             if file.write(line) != len(line):
                 raise InputError(f"Cannot add to {self.path}: the disk is full.")
             os.fsync(file.fileno())
             self.actions[action.id] = action
-            self._version, self._intact_bytes = self._current_version(), self._intact_bytes + len(line)
+            self._version, self._intact = self._current_version(), self._intact + line
 
     def _current_version(self) -> tuple[int, int] | None:
         try:
@@ -110,7 +116,10 @@ def covering_journals(results: Iterable[Path]) -> list[Journal]:
 
 
 class History:
-    """The edits in force in some journals, by video and in the order in which they were made."""
+    """The edits in force in some journals, by video or group, and in the order in which they were made.
+
+    What was carried over from another folder comes first, and only the last such action of a video counts.
+    """
 
     def __init__(self, journals: Collection[Journal]) -> None:
         for journal in journals:
@@ -118,21 +127,35 @@ class History:
         self.paths = [journal.path for journal in journals if journal.actions]
         logs = ([(action, journal.path.parent) for action in journal.actions.values()] for journal in journals)
         undone: set[str | None] = set()
-        self.steps: dict[str, list[Step]] = defaultdict(list)
+        carried: set[tuple[Path, str | None]] = set()
+        steps: dict[str, list[Step[Edit]]] = defaultdict(list)
+        group_steps: dict[Group, list[Step[GroupEdit]]] = defaultdict(list)
         # From the newest back, since an undoing can itself be undone.
         for action, folder in reversed(list(heapq.merge(*logs, key=lambda entry: entry[0].time))):
-            if action.id not in undone:
+            replaced = action.carries and (folder, action.carries) in carried
+            carried.add((folder, action.carries))
+            if action.id not in undone and not replaced:
                 undone.add(action.undoes)
                 for edit in reversed(action.edits):
-                    self.steps[edit.video].append(Step(edit, action, folder))
-        self.steps = {video: steps[::-1] for video, steps in self.steps.items()}
+                    if isinstance(edit, GroupEdit):
+                        group_steps[Group(edit.detector, edit.group)].append(Step(edit, action, folder))
+                    else:
+                        steps[edit.video].append(Step(edit, action, folder))
+        self.steps = {video: sorted(own[::-1], key=lambda s: not s.action.carries) for video, own in steps.items()}
+        self.group_steps = {group: own[::-1] for group, own in group_steps.items()}
+
+    def only(self, video: str) -> Self:
+        """Without the edits of other videos."""
+        part = copy.copy(self)
+        part.steps = {video: self.steps.get(video, [])}
+        return part
 
     def edits(self, video: str) -> list[Edit]:
         return [step.edit for step in self.steps.get(video, [])]
 
     def edited_tubes(self, video: str) -> set[str | None]:
-        """The keys of the tubes that the video's edits need."""
-        edits = self.edits(video)
+        """The keys of the tubes that the video's edits need, but for edits that can be carried over again."""
+        edits = [step.edit for step in self.steps.get(video, []) if not step.action.carries]
         joined = {edit.other for edit in edits if isinstance(edit, Join)}
         return {edit.to if isinstance(edit, Reassign) else edit.target for edit in edits} | joined
 

@@ -82,6 +82,11 @@ class Review:
             review.unplaced.update(review._merged(name, ((d.digest, d) for d in review.videos[name] if d.digest)))
         return review
 
+    def only(self, names: Collection[str]) -> Self:
+        """Without the decisions that name other results."""
+        own = [name for name in names if name in self.videos]
+        return replace(self, videos={n: self.videos[n] for n in own}, sources={n: self.sources[n] for n in own})
+
     def match(self, name: str, tubes: Tubes) -> tuple[dict[int, Decision], list[Decision]]:
         """The decisions that apply to a result, by its tube ids, and those whose tubes it no longer has."""
         if name not in self.videos and not self.unplaced:

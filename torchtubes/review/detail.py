@@ -45,7 +45,11 @@ def video(collection: Collection, video: str) -> dict[str, Any]:
         "regions": [{"key": key, **region._asdict()} for key, region in reviewed.corrected.regions.items()],
         "misfits": [_misfit(reviewed, key, edits) for key, edits in reviewed.corrected.misfits.items()],
         "history": [
-            {"id": action.id, "title": action.title, "videos": len({edit.video for edit in action.edits})}
+            {
+                "id": action.id,
+                "title": action.title,
+                "videos": len({e.video for e in action.edits if isinstance(e, Edit)}),
+            }
             for action in list(actions.values())[:MAX_HISTORY]
         ],
     }

@@ -2,14 +2,14 @@
 
 from torchtubes.errors import InputError
 from torchtubes.io import edits as ops
-from torchtubes.io.edits import Edit, Key
+from torchtubes.io.edits import AnyEdit, Key
 from torchtubes.io.journal import Action
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import SIGHTINGS
 
 
 def act(
-    collection: Collection, id: Key, title: str = "", edits: list[Edit] | None = None, undoes: Key | None = None
+    collection: Collection, id: Key, title: str = "", edits: list[AnyEdit] | None = None, undoes: Key | None = None
 ) -> None:
     """Saves all of the edits or none. An ``id`` that is saved already is a second try, and changes nothing."""
     collection.read_journals()
@@ -20,14 +20,16 @@ def act(
     collection.save(Action(id=id, title=title, edits=[_checked(collection, e) for e in edits or []], undoes=undoes))
 
 
-def _checked(collection: Collection, edit: Edit) -> Edit:
+def _checked(collection: Collection, edit: AnyEdit) -> AnyEdit:
     """The edit, with a note of where its tube is, for the day when a new extraction replaces that tube."""
+    if isinstance(edit, ops.GroupEdit):
+        return edit
     # A bulk edit need not wait while the one before it is worked into thousands of summaries.
     at_hand = collection.summaries.get(edit.video) if isinstance(edit, ops.Judge | ops.Name) else None
     video = at_hand or collection.summary(edit.video)
     needed, made = [edit.target], []
     match edit:
-        case ops.Ignore() | ops.Relabel():
+        case ops.Ignore() | ops.Relabel() | ops.Complete():
             needed = []
         case ops.Draw():
             needed, made = [], [edit.target]

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from torchtubes.errors import InputError
 from torchtubes.export.format import file_name
+from torchtubes.io.edits import AnyEdit
 from torchtubes.io.journal import Action
 from torchtubes.review.collection import Collection
 from torchtubes.review.importing.bundle import Label, LabelledImage, open_bundle
@@ -61,7 +62,7 @@ def import_labels(
             f"No image in {file} is a frame of the results in {results}: the first is called {unmatched[0]}. "
             "Give the folder that was exported, and keep the images' names."
         )
-    edits = [edit for key, frames in videos.items() for edit in relabel(collection.video(key), frames)]
+    edits: list[AnyEdit] = [edit for key, frames in videos.items() for edit in relabel(collection.video(key), frames)]
     collection.save(Action(id=uuid.uuid4().hex, title=f"Import {file.absolute().name}", edits=edits))
     counts = [sum(not label.ignored for label in labels) for frames in videos.values() for labels in frames.values()]
     return ImportSummary(

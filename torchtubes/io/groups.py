@@ -1,0 +1,40 @@
+"""What people have decided about the groups that `learn` sorts tubes into."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torchtubes.io.edits import Group, NameGroup
+from torchtubes.io.journal import FILE_NAME, History, covering_journals
+
+
+class GroupDecision(NamedTuple):
+    name: str | None = None
+    rejected: bool = False
+
+
+def group_decisions(
+    folder: str | os.PathLike[str], detector: str, names: Sequence[str | None] = ()
+) -> dict[int, GroupDecision]:
+    """By number, the groups of ``detector`` that have a name in ``names`` or an edit, which wins over that name.
+
+    The edits are those of the journals in, above and below ``folder``. No result is read.
+    """
+    history = History(covering_journals([Path(folder, FILE_NAME), *Path(folder).rglob(FILE_NAME)]))
+    named = {number for number, name in enumerate(names) if name}
+    edited = {group.number for group in history.group_steps if group.detector == detector}
+    settings = {"group_names": names}
+    return {number: decide(Group(detector, number), settings, history) for number in sorted(named | edited)}
+
+
+def decide(group: Group, settings: Mapping[str, Any], history: History) -> GroupDecision:
+    """``settings`` are those of a result that has the group."""
+    names = settings.get("group_names", ())
+    name, rejected = names[group.number] if group.number < len(names) else None, False
+    for edit, *_ in history.group_steps.get(group, ()):
+        if isinstance(edit, NameGroup):
+            name = edit.name
+        else:
+            rejected = edit.rejected
+    return GroupDecision((name or "").strip() or None, rejected)
