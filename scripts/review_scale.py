@@ -22,6 +22,7 @@ from playwright.sync_api import Page, expect, sync_playwright
 WIDTH, HEIGHT, FPS = 1280, 720, 25
 CLIP_FRAMES = 250  # and so the distance between keyframes, as in x264's defaults
 SEEKS = 12
+GROUPS = 8
 
 
 def write_video(path: Path, repeats: int) -> None:
@@ -44,11 +45,14 @@ def write_result(path: Path, video: Path, frames: int, tubes: int, length: int) 
     def tube(number: int) -> dict[str, Any]:
         first, left, score = random.randrange(frames - length + 1), random.randrange(WIDTH - 100), random.random()
         boxes = {"frames": [*range(first, first + length)], "boxes": [[left, 300, left + 100, 450]] * length}
+        boxes["group"] = random.randrange(GROUPS)
         return {"id": number, "score": score, "keep": score >= 0.5, "box_scores": [score] * length, **boxes}
 
     info = {"path": str(video), "frames": frames, "width": WIDTH, "height": HEIGHT, "fps": FPS}
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"format": 1, "video": info, "tubes": [tube(n) for n in range(1, tubes + 1)]}))
+    settings = {"command": "learn", "detector": "0" * 16, "group_names": [None] * GROUPS}
+    entries = [tube(number) for number in range(1, tubes + 1)]
+    path.write_text(json.dumps({"format": 1, "video": info, "settings": settings, "tubes": entries}))
 
 
 @contextmanager
@@ -65,9 +69,12 @@ def reviewing(page: Page, results: Path) -> Iterator[None]:
         try:
             with timed("Start the command"):
                 address = server.stdout.readline().split()[1]
-            with timed("Show the first tubes"):
+            with timed("Show the groups"):
                 page.goto(address)
-                page.wait_for_selector(".cursor")
+                page.wait_for_selector(".group.cursor")
+            with timed("Show the first tubes"):
+                page.click("nav >> text=Tubes")
+                page.wait_for_selector(".card.cursor")
             yield
         finally:
             server.kill()
@@ -92,6 +99,11 @@ def many_videos(page: Page, folder: Path, count: int) -> None:
         with timed("Sort all tubes"):
             page.select_option("[aria-label=Order]", "shape")
             expect(page.locator(".tally")).to_contain_text(f"{5 * count:,} tubes")
+        page.click("nav >> text=Groups")
+        page.wait_for_selector(".group.cursor")
+        with timed("Reject a group"):
+            page.keyboard.press("x")
+            page.wait_for_selector(".group[data-rejected=true]")
 
 
 def long_video(page: Page, folder: Path, minutes: int) -> None:

@@ -267,8 +267,13 @@ def _apart_from(boxes: SparseBoxes, others: SparseBoxes) -> SparseBoxes:
 def _backgrounds(empty: Tensor, labelled: int, fraction: float) -> Tensor:
     """Columns spread evenly over the ``empty`` ones, to make up ``fraction`` of the samples."""
     columns = empty.nonzero()[:, 0]
-    count = min(round(labelled * fraction / (1 - fraction)), len(columns))
-    return columns[[(2 * part + 1) * len(columns) // (2 * count) for part in range(count)]]
+    return columns[spread(len(columns), round(labelled * fraction / (1 - fraction)))]
+
+
+def spread(length: int, count: int) -> list[int]:
+    """The middles of ``count`` equal parts of ``range(length)``, or all of it."""
+    count = min(count, length)
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]
 
 
 def _marked(places: Tensor, length: int) -> Tensor:

@@ -4,9 +4,11 @@ import json
 import re
 
 import pytest
-from made_edits import exported, spans
-from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_result
+from made_edits import exported, save, spans
+from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_grouped, write_result
 from playwright.sync_api import expect
+
+from torchtubes.io.edits import JudgeGroup
 
 MARKUP = "<img src=x onerror=window.ran=1> \"'&amp;#?%41"
 ALL = list(range(FRAMES))
@@ -73,6 +75,41 @@ def test_judging_and_naming_across_videos_with_names_as_text(page, serve, tmp_pa
     expect(page.locator(".tile").first).to_contain_text(MARKUP)
     page.click("nav >> text=Overview")
     expect(page.locator(".video b")).to_have_text([MARKUP, "__proto__", "bad"])
+    assert page.evaluate("window.ran") is None
+
+
+def test_groups_come_first_and_are_named_or_rejected_whole(page, serve, tmp_path):
+    for name, tint in ("a", 0), ("b", 90):
+        members = tube(group=0), tube(lane=1, group=1), tube(box=[80, 0, 90, 10], group=2)
+        results = write_grouped(tmp_path, name, *members, tint=tint, names=[None, None, name])
+    page.goto(address := serve(results))
+    expect(page.locator(".counts")).to_have_text(["2 tubes · 20 boxes · 2 videos"] * 3)
+    expect(page.locator(".crop img").nth(1)).to_have_js_property("naturalWidth", 48)
+    expect(page.locator(".group input").nth(2)).to_have_attribute("placeholder", "Now a or b")
+    press(page, "c")
+    page.keyboard.type(MARKUP)
+    save(results, JudgeGroup(detector="d1", group=2, rejected=True))  # another tab's edit leaves the typing alone
+    expect(page.locator(".tally")).to_have_text("1 of 3 groups decided")
+    press(page, "Enter", "x", saves="Reject group 1")
+    assert spans(results) == {("a", 1): (MARKUP, ALL), ("b", 1): (MARKUP, ALL)}
+    press(page, "z", "ArrowUp", "3", saves=f"Name group 1 {MARKUP}")
+    press(page, "ArrowUp", "c", *"no", "Escape")
+    expect(page.locator(".group input").nth(1)).to_have_value(MARKUP)
+
+    press(page, "Enter")
+    expect(page.locator(".class")).to_have_text([MARKUP] * 2)
+    expect(page.locator(".card.cursor")).to_have_count(1)
+    press(page, "c", *"fox", "Enter", saves="Name tube 2 fox")
+    page.go_back()
+    expect(page.locator(".group.cursor .counts")).to_contain_text("1 named or rejected singly")
+    assert [name for name, _ in spans(results).values()] == [MARKUP, "fox", MARKUP, MARKUP]
+
+    (results / "b.tubes.json").unlink()
+    write_grouped(tmp_path, "a", tube(group=0), tube(lane=1, group=2), detector="d2")
+    page.goto(address)
+    expect(page.locator(".earlier")).to_contain_text(f"Group 0 of detector d1 was named {MARKUP}.")
+    expect(page.locator(".tally")).to_have_text("0 of 2 groups decided")
+    assert spans(results) == {("a", 1): ("object", ALL), ("a", 2): ("fox", ALL)}
     assert page.evaluate("window.ran") is None
 
 

@@ -83,10 +83,8 @@ def correct(stack: VideoTubes, history: History) -> Corrected:
 
 def _with_groups(stack: VideoTubes, history: History) -> VideoTubes:
     """What was not decided on a tube itself is its group's to say."""
-    settings = {
-        result.tubes.settings["detector"]: result.tubes.settings for result in stack.results if result.tubes.groups
-    }
-    decided = {group: decide(group, settings[group.detector], history) for group in set(stack.groups.values())}
+    saved = stack.saved_names
+    decided = {group: decide(group, saved.get(group), history) for group in set(stack.groups.values())}
     rejected = [i for i, group in stack.groups.items() if decided[group].rejected and i not in stack.verdicts]
     names = {i: name for i, group in stack.groups.items() if (name := decided[group].name) and i not in stack.names}
     return replace(

@@ -1,9 +1,9 @@
 """What people have decided about the groups that `learn` sorts tubes into."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torchtubes.io.edits import Group, NameGroup
 from torchtubes.io.journal import FILE_NAME, History, covering_journals
@@ -22,16 +22,14 @@ def group_decisions(
     The edits are those of the journals in, above and below ``folder``. No result is read.
     """
     history = History(covering_journals([Path(folder, FILE_NAME), *Path(folder).rglob(FILE_NAME)]))
-    named = {number for number, name in enumerate(names) if name}
+    saved = {number: name for number, name in enumerate(names) if name}
     edited = {group.number for group in history.group_steps if group.detector == detector}
-    settings = {"group_names": names}
-    return {number: decide(Group(detector, number), settings, history) for number in sorted(named | edited)}
+    return {n: decide(Group(detector, n), saved.get(n), history) for n in sorted(saved.keys() | edited)}
 
 
-def decide(group: Group, settings: Mapping[str, Any], history: History) -> GroupDecision:
-    """``settings`` are those of a result that has the group."""
-    names = settings.get("group_names", ())
-    name, rejected = names[group.number] if group.number < len(names) else None, False
+def decide(group: Group, saved_name: str | None, history: History) -> GroupDecision:
+    """``saved_name`` is the one that a result gives the group."""
+    name, rejected = saved_name, False
     for edit, *_ in history.group_steps.get(group, ()):
         if isinstance(edit, NameGroup):
             name = edit.name

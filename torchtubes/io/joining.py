@@ -71,6 +71,17 @@ class VideoTubes:
             tubes = replace(stacked, ids=tubes.ids.new_tensor(list(origins)), notes=notes)
         return cls(results=results, tubes=tubes, origins=origins, verdicts=verdicts, names=names, groups=groups)
 
+    @property
+    def saved_names(self) -> dict[Group, str]:
+        """What the results themselves call the groups."""
+        return {
+            Group(tubes.settings["detector"], number): name
+            for _, tubes, *_ in self.results
+            if tubes.groups
+            for number, name in enumerate(tubes.settings.get("group_names", ()))
+            if name
+        }
+
     def join(self, min_score: float | None) -> Self:
         """Where results repeat each other, one box is left, and a person's decision holds for all of them."""
         if len(self.results) == 1:

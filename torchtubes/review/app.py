@@ -25,6 +25,7 @@ from torchtubes.review import detail, listing
 from torchtubes.review.collection import Collection
 from torchtubes.review.editing import act
 from torchtubes.review.following import Discover, Follower
+from torchtubes.review.groups import groups, has_groups
 from torchtubes.review.guard import Guard
 from torchtubes.review.pictures import Pictures, paint, shrink, square, to_jpeg
 from torchtubes.review.summary import VideoSummary
@@ -55,6 +56,7 @@ def make_app(
     def status(collection: Collection) -> dict[str, Any]:
         collection.read_journals()
         return {
+            "grouped": has_groups(collection),
             "folder": collection.results.resolve().name,
             "revision": collection.revision,
             "unread": collection.backlog,
@@ -82,7 +84,7 @@ def make_app(
         return square(pictures.still(summary(video), frame), left, top, side)
 
     readers: list[Callable[..., Any]] = [status, listing.tubes, listing.gallery, listing.overview, listing.videos]
-    readers += [listing.misfits, detail.video, detail.clock, detail.boxes, detail.frame_boxes]
+    readers += [groups, listing.misfits, detail.video, detail.clock, detail.boxes, detail.frame_boxes]
     routes = [
         *(_route("GET", function.__name__, locked(function)) for function in readers),
         *(_route("GET", function.__name__, validate_call(function)) for function in (frame, still, painted, crop)),

@@ -58,6 +58,10 @@ class Collection:
     def backlog(self) -> int:
         return len(self._unread) + len(self._outdated)
 
+    @property
+    def is_read(self) -> bool:
+        return not self._unread
+
     def rescan(self) -> None:
         """Notices results and reviews that are new, changed or gone."""
         failed_runs = dict(map(_read_failure, sorted(self.results.rglob(f"[!.]*{FAILURE_SUFFIX}"))))
@@ -88,6 +92,9 @@ class Collection:
         touched = [
             video for video in edited if video in self._names and before.edits(video) != self.history.edits(video)
         ]
+        old, new = before.group_steps, self.history.group_steps
+        if groups := {group for group in old.keys() | new.keys() if old.get(group) != new.get(group)}:
+            touched += [key for key, video in self.summaries.items() if not groups.isdisjoint(video.groups)]
         self._outdated.update(dict.fromkeys(touched))
         for video in touched[:_SUMMARISED_AT_ONCE]:
             self._summarise(video)

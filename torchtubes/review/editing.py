@@ -2,7 +2,7 @@
 
 from torchtubes.errors import InputError
 from torchtubes.io import edits as ops
-from torchtubes.io.edits import AnyEdit, Key
+from torchtubes.io.edits import AnyEdit, Group, Key
 from torchtubes.io.journal import Action
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import SIGHTINGS
@@ -23,6 +23,8 @@ def act(
 def _checked(collection: Collection, edit: AnyEdit) -> AnyEdit:
     """The edit, with a note of where its tube is, for the day when a new extraction replaces that tube."""
     if isinstance(edit, ops.GroupEdit):
+        if not any(Group(edit.detector, edit.group) in video.groups for video in collection.summaries.values()):
+            raise InputError("The groups have changed, by a new run of learn.")
         return edit
     # A bulk edit need not wait while the one before it is worked into thousands of summaries.
     at_hand = collection.summaries.get(edit.video) if isinstance(edit, ops.Judge | ops.Name) else None

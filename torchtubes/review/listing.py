@@ -11,8 +11,9 @@ import torch
 from torchtubes.errors import InputError
 from torchtubes.export.format import digest
 from torchtubes.review.collection import Collection
-from torchtubes.review.summary import TubeSummary, VideoSummary, spread
+from torchtubes.review.summary import TubeSummary, VideoSummary
 from torchtubes.review.video import rounded
+from torchtubes.samples import spread
 
 MAX_TUBES_LISTED = 5000
 IMAGES_AT_ONCE = 24
@@ -40,13 +41,23 @@ _ORDERS: dict[Sort, Callable[[TubeSummary], float]] = {
 }
 
 
-def tubes(collection: Collection, search: str = "", show: Show = "all", sort: Sort = "effect") -> dict[str, Any]:
+def tubes(
+    collection: Collection,
+    search: str = "",
+    show: Show = "all",
+    sort: Sort = "effect",
+    detector: str = "",
+    group: int = 0,
+) -> dict[str, Any]:
+    """With ``detector``, only those of its ``group``."""
     wanted, order, words = _FILTERS[show], _ORDERS[sort], search.casefold()
     found = [
         (video, tube)
         for video in in_order(collection)
         for tube in video.tubes.values()
-        if wanted(tube) and (words in video.name.casefold() or words in tube.name.casefold())
+        if wanted(tube)
+        and (not detector or tube.group == (detector, group))
+        and (words in video.name.casefold() or words in tube.name.casefold())
     ]
     first = heapq.nsmallest(MAX_TUBES_LISTED, found, key=lambda pair: order(pair[1]))
     listed = [{"video": video.key, "key": tube.key, "id": tube.id} for video, tube in first]

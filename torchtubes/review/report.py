@@ -19,8 +19,8 @@ from torchtubes.progress import progress_bar
 from torchtubes.review import listing
 from torchtubes.review.collection import Collection
 from torchtubes.review.pictures import Pictures, shrink, to_image, to_jpeg
-from torchtubes.review.summary import VideoSummary, spread
-from torchtubes.samples import Selection
+from torchtubes.review.summary import VideoSummary
+from torchtubes.samples import Selection, spread
 from torchtubes.threads import map_in_threads, until
 
 FRAMES_SHOWN = 4  # of each video

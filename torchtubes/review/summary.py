@@ -1,15 +1,16 @@
 """What is remembered of every video, so that a whole collection can be listed without reading it again."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from torchtubes.io.edits import Group
 from torchtubes.ops.boxes import sides
 from torchtubes.review.video import ReviewedVideo, rounded
-from torchtubes.samples import Verdict
+from torchtubes.samples import Verdict, spread
 from torchtubes.tubes import Tubes
 
 SIGHTINGS = 7  # boxes of each tube, spread over its life
@@ -27,6 +28,9 @@ class TubeSummary(NamedTuple):
     name: str
     named: bool
     note: str | None
+    group: Group | None
+    apart: bool  # whether it was named or rejected singly, whatever becomes of its group
+    trusted: bool  # whether its result marks it ``keep``
     first: int
     last: int
     boxes: int
@@ -44,6 +48,11 @@ class TubeSummary(NamedTuple):
             self.verdict
         ]
 
+    @property
+    def atypical(self) -> tuple[bool, bool]:
+        """Lowest for the tubes that best show what a decision on their group is about."""
+        return self.apart, not self.trusted
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class VideoSummary:
@@ -52,6 +61,8 @@ class VideoSummary:
     results: list[Tubes]  # with no tube left in them: they lead to the video
     frames: Tensor  # [T], those processed
     tubes: dict[str, TubeSummary]
+    groups: dict[Group, list[TubeSummary]]  # the typical ones first, and of those the longest
+    saved_names: dict[Group, str | None]  # of those groups, in the results
     sighted_frames: Tensor  # [K, SIGHTINGS], by a tube's row
     sighted_boxes: Tensor  # [K, SIGHTINGS, 4]
     covers: Tensor  # the frames that lists show first: the middle of each tube, and a few of the samples
@@ -72,6 +83,9 @@ class VideoSummary:
         exported = sparse.rows[video.has_role("label") & video.exported[sparse.columns]].bincount(minlength=len(tubes))
         unsure = sparse.rows[video.has_role("unsure")].bincount(minlength=len(tubes))
 
+        stack, trusted = video.corrected.stack, tubes.keep.tolist()
+        rejected = {i for i, verdict in stack.verdicts.items() if verdict == "reject"}
+        apart = (rejected - stack.rejected_by_group) | (stack.names.keys() - stack.named_by_group)
         summaries = {}
         figures = (tubes.ids, tubes.scores, counts, exported, unsure)
         table = rows, *(each[rows] for each in figures), frames[:, [0, -1]], sides(sighted.boxes[:, SIGHTINGS // 2])
@@ -84,10 +98,13 @@ class VideoSummary:
                 result=video.result_of(tube_id).name,
                 score=round(score, 4),
                 verdict=video.verdicts[row],
-                reviewed=tube_id in video.corrected.stack.verdicts,
+                reviewed=tube_id in stack.verdicts,
                 name=video.names[row],
                 named=video.given_names[row] is not None,
                 note=tubes.notes.get(tube_id),
+                group=stack.groups.get(tube_id),
+                apart=tube_id in apart,
+                trusted=trusted[row],
                 first=first,
                 last=last,
                 boxes=box_count,
@@ -96,6 +113,10 @@ class VideoSummary:
                 box_width=width,
                 box_height=height,
             )
+        groups, saved_names = defaultdict(list), stack.saved_names
+        for tube in sorted(summaries.values(), key=lambda tube: (tube.atypical, -tube.boxes)):
+            if tube.group:
+                groups[tube.group].append(tube)
         images = int(video.exported.sum())
         states = {"changed": video.corrected.misfits, "damaged": tubes.video.damaged, "empty": not images}
         return cls(
@@ -104,6 +125,8 @@ class VideoSummary:
             results=[result for _, result in video.labelled.results],
             frames=tubes.frames,
             tubes=summaries,
+            groups=dict(groups),
+            saved_names={group: saved_names.get(group) for group in groups},
             sighted_frames=frames,
             sighted_boxes=sighted.boxes,
             covers=torch.cat([frames[:, SIGHTINGS // 2], tubes.frames[video.exported][spread(images, _COVERS)]]),
@@ -129,9 +152,3 @@ class VideoSummary:
 
     def mentions(self, search: str) -> bool:
         return any(search.casefold() in text.casefold() for text in (self.name, *self.boxes_by_class))
-
-
-def spread(length: int, count: int) -> list[int]:
-    """The middles of ``count`` equal parts of ``range(length)``, or all of it."""
-    count = min(count, length)
-    return [(2 * part + 1) * length // (2 * count) for part in range(count)]

@@ -7,11 +7,14 @@ import { Player } from "./player/player.js";
 import { currentRoute } from "./route.js";
 import { connect, redo, session, undo } from "./session.js";
 import { Gallery } from "./views/gallery.js";
+import { Groups } from "./views/groups.js";
 import { Overview } from "./views/overview.js";
 import { TubeGrid } from "./views/tubes.js";
 
 // A view has `element`, `commands`, `open()` and `refresh()`, and may have `close()`.
-const VIEWS = new Map(Object.entries({ tubes: TubeGrid, gallery: Gallery, overview: Overview, video: Player }));
+const VIEWS = new Map(
+  Object.entries({ groups: Groups, tubes: TubeGrid, gallery: Gallery, overview: Overview, video: Player }),
+);
 const byId = (id) => document.getElementById(id);
 
 let view = null;
@@ -26,7 +29,7 @@ const commands = () => [...(view?.commands ?? []), ...everywhere];
 
 async function navigate({ oldURL } = {}) {
   const route = currentRoute();
-  const name = VIEWS.has(route.view) ? route.view : "tubes";
+  const name = VIEWS.has(route.view) ? route.view : session.status.grouped ? "groups" : "tubes";
   const returning = parked?.address === location.href && parked;
   const scroll = view?.element.querySelector(".scroller")?.scrollTop;
   view?.close?.();
@@ -45,6 +48,7 @@ function showStatus() {
   const reading = status.unread > 0 && `Reading results: ${number(status.unread)} to go`;
   const following = status.following != null && `Following: ${Math.round(100 * status.following)}%`;
   fill(byId("folder"), status.folder);
+  byId("groups").hidden = !status.grouped;
   fill(byId("busy"), following || reading);
   byId("saved").dataset.state = failed ? "failed" : pending ? "saving" : "saved";
   fill(byId("saved"), failed ? "Not saved" : pending ? "Saving…" : last && `Saved · ${last}`);

@@ -11,11 +11,10 @@ const MIN_SIDE = 48;
 
 export const middle = (tube) => tube.sightings[tube.sightings.length >> 1];
 
-export function drawCard(element, tube, onsighting) {
-  if (!tube) return fill(element, h("div.crop.gone.muted", {}, "No longer a tube"));
+export function drawCrop(tube, color, onsighting = () => {}) {
   const image = thumbnail();
-  const outline = h("i", { style: { color: tube.verdict === "keep" ? EXPORTED : tubeColour(tube.id, tube.verdict) } });
-  const crop = h("div.crop", {}, image, outline, verdictBadge(tube));
+  const outline = h("i", { style: { color } });
+  const crop = h("div.crop", {}, image, outline);
   let shown;
   const show = (sighting) => {
     if (sighting === shown) return;
@@ -34,7 +33,13 @@ export function drawCard(element, tube, onsighting) {
   };
   crop.onpointerleave = () => show(middle(tube));
   show(middle(tube));
+  return crop;
+}
 
+export function drawCard(element, tube, onsighting) {
+  if (!tube) return fill(element, h("div.crop.gone.muted", {}, "No longer a tube"));
+  const crop = drawCrop(tube, tube.verdict === "keep" ? EXPORTED : tubeColour(tube.id, tube.verdict), onsighting);
+  crop.append(verdictBadge(tube));
   element.dataset.verdict = tube.verdict;
   const effect = tube.unsure
     ? h("span.warning", {}, `unsure in ${count(tube.unsure, "frame")}`)

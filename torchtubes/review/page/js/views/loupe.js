@@ -41,6 +41,7 @@ export class Loupe {
     const href = playerLink(tube, sighting);
     const facts = {
       Class: tube.name,
+      Group: tube.group && `${tube.group[1]}`,
       Score: tube.score.toFixed(2),
       Frames: `${tube.first} to ${tube.last}`,
       Exported: `${tube.exported} of ${count(tube.boxes, "box")}`,

@@ -5,7 +5,7 @@ import { get, post } from "../api.js";
 import { clamp, count, fill, h, menu, number, searchBox } from "../dom.js";
 import { judgingCommands } from "../judging.js";
 import { button, command } from "../keys.js";
-import { rememberOptions } from "../route.js";
+import { link, rememberOptions } from "../route.js";
 import { Scroller } from "../scroller.js";
 import { session } from "../session.js";
 import { drawCard, middle } from "./card.js";
@@ -68,9 +68,13 @@ export class TubeGrid {
     this.loupe = new Loupe();
     this.tally = h("span.tally.muted");
     this.relist = h("button", { hidden: true, onclick: () => this.open() }, "List the rest too");
+    const group =
+      options.detector &&
+      h("a.button.filter", { href: link("tubes"), title: "Show every group's tubes" }, `Group ${options.group} ×`);
     const toolbar = h(
       "div.toolbar",
       {},
+      group,
       searchBox("Video or class", this.options.search, option("search")),
       menu("Show", SHOW, this.options.show, option("show")),
       menu("Order", SORT, this.options.sort, option("sort")),
