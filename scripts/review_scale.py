@@ -41,16 +41,16 @@ def write_video(path: Path, repeats: int) -> None:
                 container.mux(copy)
 
 
-def write_result(path: Path, video: Path, frames: int, tubes: int, length: int) -> None:
+def write_result(path: Path, video: Path, frames: int, tubes: int, length: int, grouped: bool = False) -> None:
     def tube(number: int) -> dict[str, Any]:
         first, left, score = random.randrange(frames - length + 1), random.randrange(WIDTH - 100), random.random()
         boxes = {"frames": [*range(first, first + length)], "boxes": [[left, 300, left + 100, 450]] * length}
-        boxes["group"] = random.randrange(GROUPS)
-        return {"id": number, "score": score, "keep": score >= 0.5, "box_scores": [score] * length, **boxes}
+        group = {"group": random.randrange(GROUPS)} if grouped else {}
+        return {"id": number, "score": score, "keep": score >= 0.5, "box_scores": [score] * length, **boxes, **group}
 
     info = {"path": str(video), "frames": frames, "width": WIDTH, "height": HEIGHT, "fps": FPS}
     path.parent.mkdir(parents=True, exist_ok=True)
-    settings = {"command": "learn", "detector": "0" * 16, "group_names": [None] * GROUPS}
+    settings = {"command": "learn", "detector": "0" * 16, "group_names": [None] * GROUPS} if grouped else {}
     entries = [tube(number) for number in range(1, tubes + 1)]
     path.write_text(json.dumps({"format": 1, "video": info, "settings": settings, "tubes": entries}))
 
@@ -69,12 +69,9 @@ def reviewing(page: Page, results: Path) -> Iterator[None]:
         try:
             with timed("Start the command"):
                 address = server.stdout.readline().split()[1]
-            with timed("Show the groups"):
+            with timed("Show the first page"):
                 page.goto(address)
-                page.wait_for_selector(".group.cursor")
-            with timed("Show the first tubes"):
-                page.click("nav >> text=Tubes")
-                page.wait_for_selector(".card.cursor")
+                page.wait_for_selector(".cursor")
             yield
         finally:
             server.kill()
@@ -86,24 +83,32 @@ def reject(page: Page) -> None:
         expect(page.locator("#saved")).to_contain_text("Saved")
 
 
-def many_videos(page: Page, folder: Path, count: int) -> None:
+def write_collection(folder: Path, count: int, grouped: bool = False) -> Path:
+    folder.mkdir()
     write_video(clip := folder / "clip.mp4", 1)
     for number in range(count):
         (video := folder / f"{number}.mp4").symlink_to(clip)  # with no fingerprint, each path is a video of its own
-        write_result(folder / "many" / str(number // 1000) / f"{number}.tubes.json", video, 24, tubes=5, length=24)
+        path = folder / "results" / str(number // 1000) / f"{number}.tubes.json"
+        write_result(path, video, 24, tubes=5, length=24, grouped=grouped)
+    return folder / "results"
+
+
+def grouped_videos(page: Page, folder: Path, count: int) -> None:
+    print(f"| **{count:,} videos, {GROUPS} groups** | |")
+    with reviewing(page, write_collection(folder / "grouped", count, grouped=True)), timed("Reject a group"):
+        page.keyboard.press("x")
+        page.wait_for_selector(".group[data-rejected=true]")
+
+
+def many_videos(page: Page, folder: Path, count: int) -> None:
     print(f"| **{count:,} videos, {5 * count:,} tubes** | |")
-    with reviewing(page, folder / "many"):
+    with reviewing(page, write_collection(folder / "many", count)):
         reject(page)
         with timed("Read the rest, meanwhile"):
             expect(page.locator("#busy")).to_be_empty()
         with timed("Sort all tubes"):
             page.select_option("[aria-label=Order]", "shape")
             expect(page.locator(".tally")).to_contain_text(f"{5 * count:,} tubes")
-        page.click("nav >> text=Groups")
-        page.wait_for_selector(".group.cursor")
-        with timed("Reject a group"):
-            page.keyboard.press("x")
-            page.wait_for_selector(".group[data-rejected=true]")
 
 
 def long_video(page: Page, folder: Path, minutes: int) -> None:
@@ -135,7 +140,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         print("| Step | Time |\n|---|---|")
-        for measure, size in (many_videos, args.videos), (long_video, args.minutes):
+        for measure, size in (many_videos, args.videos), (grouped_videos, args.videos), (long_video, args.minutes):
             if size:
                 with browser.new_context(bypass_csp=True) as context:  # for wait_for_function
                     measure(context.new_page(), Path(folder), size)

@@ -3,13 +3,13 @@ import zipfile
 
 import pytest
 from made_edits import exported, keys_of, save, spans
-from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_result
+from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_grouped, write_result
 
 from torchtubes import TubeDataset
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
-from torchtubes.io.edits import Ignore, Name
+from torchtubes.io.edits import Ignore, Name, NameGroup
 from torchtubes.io.journal import FILE_NAME
 from torchtubes.review.importing.run import import_labels
 
@@ -118,6 +118,14 @@ def test_cvats_mot_needs_the_sequence_and_its_tracks_undo_a_swap(tmp_path):
         import_labels(labels, results)
     import_labels(labels, results, tmp_path / "out" / "train" / "a")
     assert exported(results)["a", 1] == ("fox", {2: walker(2), 4: walker(4), 6: walker(6, 1)})
+
+
+def test_a_box_of_the_default_class_goes_on_following_its_group(tmp_path):
+    results = write_grouped(tmp_path, "my clip", tube(group=0), names=["hen"])
+    (file := tmp_path / "fixed.json").write_text(coco({0: [(walker(0), "object", {})]}))
+    import_labels(file, results)
+    save(results, NameGroup(detector="d1", group=0, name="fox"))
+    assert spans(results) == {("my clip", 1): ("fox", ALL)}
 
 
 def test_new_boxes_form_tubes_and_outlive_a_new_extraction(tmp_path, capsys):

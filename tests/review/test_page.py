@@ -159,6 +159,17 @@ def test_correcting_with_keys_and_the_pointer(page, serve, tmp_path):
     expect(page.locator(".position")).to_have_text("Frame 9 0:00.36")
 
 
+def test_a_box_drawn_on_a_lone_frame_is_not_followed(page, serve, tmp_path):
+    results = write_grouped(tmp_path, "a", tube([0], group=0), names=["fox"], frames=[0])
+    open_player(page, serve(results))
+    press(page, "b")
+    drag(page, (50, 32), (80, 60))
+    expect(page.locator(".tube[aria-pressed=true] b")).to_have_text("2")
+    wait_for_save(page, "Draw a box")
+    expect(page.locator("button", has_text="Follow")).to_be_disabled()
+    assert spans(results) == {("a", 1): ("fox", [0]), ("a", 2): ("fox", [0])}
+
+
 def test_edits_that_no_longer_fit_are_shown_and_handed_on(page, serve, tmp_path):
     results = write_result(tmp_path, "a", tube())
     address = serve(results)

@@ -54,9 +54,12 @@ def _tubes(video: ReviewedVideo, frames: dict[int, list[Label]]) -> Iterator[Lab
         if closest.setdefault(chain, row) == row and video.tubes.keep[row]:
             owners.setdefault(row, chain)
     keys = {chain: video.keys[row] for row, chain in owners.items()}
+    by_group = [tube_id in video.corrected.stack.named_by_group for tube_id in video.tubes.ids.tolist()]
     for chain, boxes in chains.items():
         # The default class says nothing: a MOT export gives it to every tube of a video with several classes.
         inherited = video.given_names[closest[chain]] if chain in closest else None
+        if chain in keys and by_group[closest[chain]]:
+            inherited = None  # it stays in its group, whose name may yet change
         name = inherited if chain[1] in ("", DEFAULT_CLASS) else chain[1]
         yield LabelledTube(key=keys.get(chain) or _new_key(), name=name, frames=[*boxes], boxes=[*boxes.values()])
 

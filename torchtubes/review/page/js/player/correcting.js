@@ -88,8 +88,12 @@ export function correctingCommands(player) {
       join,
     ),
     onTubes("G", "Fill gap", "Fill the gap around this frame with evenly moving boxes", inGap, fillGap),
-    onTubes("F", "Follow", "Follow this box into the nearby frames where its tube has none", alone, ([tube]) =>
-      follow(tube, frame()),
+    onTubes(
+      "F",
+      "Follow",
+      "Follow this box into the nearby frames where its tube has none",
+      (tube) => alone(tube) && !isPhotograph(player),
+      ([tube]) => follow(tube, frame()),
     ),
     orOnRegion(removeBox, "Remove a region", (region) => ({ ...region, box: null })),
   ].map(onceSettled);
@@ -107,6 +111,8 @@ async function bridge({ footage, column }, tube) {
   );
   return edit("place", tube, { frames, boxes });
 }
+
+const isPhotograph = ({ footage }) => footage.frames.length === 1;
 
 const follow = (tube, frame) =>
   commitSlowly("follow", { title: `Follow tube ${tube.id}`, video: tube.video, key: tube.key, frame });
@@ -130,7 +136,7 @@ export async function drawShape(player, tool, box) {
   if (!saved) return;
   player.select(key);
   const [tube] = player.selectedTubes();
-  if (tube) follow(tube, frame);
+  if (tube && !isPhotograph(player)) follow(tube, frame);
 }
 
 /** If all of a video's kept tubes were given one class, a new one starts with it. */

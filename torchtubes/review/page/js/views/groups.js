@@ -25,15 +25,34 @@ export class Groups {
         if (act(row, key)) this.choose(this.cursor + 1);
       });
     const pick = (row, digit) => session.status.classes[digit - 1] && row.name(session.status.classes[digit - 1]);
-    const name = command("C", "Name", onCurrent(({ input }) => input.select()), "Name the group's class");
-    const reject = command("X", "Reject", decision((row) => row.judge(true)), "Reject the group: it is background");
+    const name = command(
+      "C",
+      "Name",
+      onCurrent(({ input }) => input.select()),
+      "Name the group's class",
+    );
+    const reject = command(
+      "X",
+      "Reject",
+      decision((row) => row.judge(true)),
+      "Reject the group: it is background",
+    );
     this.commands = [
       name,
       command([..."123456789"], "", decision(pick), "Give one of the classes named so far"),
       reject,
-      command("U", "", onCurrent((row) => row.group.rejected && row.judge(false)), "Take the rejection back"),
+      command(
+        "U",
+        "",
+        onCurrent((row) => row.group.rejected && row.judge(false)),
+        "Take the rejection back",
+      ),
       command(["ArrowUp", "ArrowDown"], "Move", (key) => this.choose(this.cursor + (key === "ArrowUp" ? -1 : 1))),
-      command("Enter", "Show the group's tubes", onCurrent((row) => row.tubes.click())),
+      command(
+        "Enter",
+        "Show the group's tubes",
+        onCurrent((row) => row.tubes.click()),
+      ),
     ];
     this.list = h("div.groups");
     this.gone = h("div.figure.earlier", { hidden: true });
@@ -72,9 +91,15 @@ export class Groups {
     const progress = `${number(groups.filter(isDecided).length)} of ${count(groups.length, "group")} decided`;
     fill(this.tally, groups.length ? progress : "No groups. They come from torchtubes learn.");
     const { classes } = session.status;
-    fill(this.classes, classes.slice(0, 9).map((name, place) => h("span", {}, keyCap(`${place + 1}`), " ", name)));
+    fill(
+      this.classes,
+      classes.slice(0, 9).map((name, place) => h("span", {}, keyCap(`${place + 1}`), " ", name)),
+    );
     if (this.completions.children.length !== classes.length) {
-      fill(this.completions, classes.map((value) => h("option", { value })));
+      fill(
+        this.completions,
+        classes.map((value) => h("option", { value })),
+      );
     }
     this.gone.hidden = !gone.length;
     fill(
@@ -147,7 +172,7 @@ class GroupRow {
     this.tubes.href = link("tubes", { detector: group.detector, group: group.number });
     this.input.ariaLabel = `Class of group ${group.number}`;
     const mixed = group.names.map((name) => name || "no name").join(" or ");
-    this.input.placeholder = group.names.length > 1 ? `Now ${mixed}` : "Class, such as person";
+    this.input.placeholder = group.names.length > 1 ? `Now ${mixed}` : "Name the class";
     this.showName();
     return this;
   }
