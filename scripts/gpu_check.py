@@ -9,10 +9,9 @@ import time
 from pathlib import Path
 
 from torchtubes import TubeExtractor
-from torchtubes.bench.networks import lacks_weights
 from torchtubes.bench.rows import agreement
 from torchtubes.demo.scene import make_scene
-from torchtubes.errors import TorchtubesError
+from torchtubes.errors import TorchtubesError, WeightsError
 from torchtubes.settings import resolve_device
 
 MIN_AGREEMENT = 0.9
@@ -23,10 +22,11 @@ def compare(device: str, presets: list[str]) -> bool:
     """Whether the device keeps the same tubes as the CPU, each with its usual precision and chunk size."""
     frames, alike = make_scene(length=36).frames, []
     for preset in presets:
-        if lacks_weights(preset, None):
-            print(f"{preset}: not compared, since there are no weights. Set TORCHTUBES_WEIGHTS.")
+        try:
+            extractor = TubeExtractor(preset)
+        except WeightsError as error:
+            print(f"{preset}: not compared. {error}")
             continue
-        extractor = TubeExtractor(preset)
         expected, found = extractor(frames), extractor.to(device)(frames.to(device))
         overlap, kept = agreement(found, expected) or 0.0, [int(tubes.keep.sum()) for tubes in (expected, found)]
         print(f"{preset}: {kept[0]} tubes kept on cpu and {kept[1]} on {device}, with mean overlap {overlap:.3f}")
@@ -50,7 +50,8 @@ def run_step(arguments: list[str], seconds: float) -> str:
 
 def steps(options: argparse.Namespace) -> list[tuple[str, float, list[str]]]:
     """Each step's name, the share of the time that it may take, and its command. Compiling gets what is left."""
-    shared = ["--device", options.device, "--preset", options.preset, "--frames", str(options.frames)]
+    setup = ["--device", options.device, "--preset", options.preset]
+    shared, scripts = [*setup, "--frames", str(options.frames)], Path(__file__).parent
 
     def bench(name: str, *extra: str) -> list[str]:
         return ["-m", "torchtubes", "bench", *shared, "--json", str(options.out / f"{name}.json"), *extra]
@@ -59,8 +60,9 @@ def steps(options: argparse.Namespace) -> list[tuple[str, float, list[str]]]:
     return [
         ("tests", 0.3, ["-m", "pytest", "-q", "-k", kind, *options.tests]),
         ("tubes against the CPU's", 0.15, [__file__, *shared, "--compare-only"]),
-        ("eager benchmark", 0.25, bench("eager", "--no-compile", "--files", "0")),
-        ("1080p files", 0.25, bench("files", "--quick", "--repeats", "1", "--files", str(options.files))),
+        ("eager benchmark", 0.25, bench("eager", "--no-compile")),
+        ("launches", 0.1, [str(scripts / "count_work.py"), *setup]),
+        ("1080p files", 0.25, [str(scripts / "file_rate.py"), *setup, "--files", str(options.files)]),
         ("compiled benchmark", 1.0, bench("compiled", "--quick", "--compile", "--backend", options.backend)),
     ]
 
@@ -70,7 +72,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda", help="cpu tries this script without a GPU")
     parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="for the benchmark's JSON files")
     parser.add_argument("--seconds", type=float, default=460, help="the limit for all steps together")
-    parser.add_argument("--preset", default="default")
+    parser.add_argument("--preset", default="default", help="without weights, choose offline")
     parser.add_argument("--frames", type=int, default=64)
     parser.add_argument("--files", type=int, default=24)
     parser.add_argument("--backend", default="inductor")

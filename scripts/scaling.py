@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from footage import back_and_forth, write_frames
+
 from torchtubes import TubeExtractor
-from torchtubes.bench.clips import back_and_forth, write_frames
 from torchtubes.bench.tables import markdown_table
 from torchtubes.bench.timing import TOTAL, peak_memory, time_stages
 from torchtubes.demo.scene import make_scene

@@ -5,19 +5,13 @@ from itertools import count
 import pytest
 import torch
 
-from torchtubes import TubeExtractor
 from torchtubes.bench import run, timing
-from torchtubes.bench.clips import back_and_forth, generate_clip, read_clip
-from torchtubes.bench.counting import count_stages
-from torchtubes.bench.floor import Rates
-from torchtubes.bench.networks import UntrainedFlow
+from torchtubes.bench.clips import generate_clip, read_clip
 from torchtubes.bench.plan import Plan, Variant
 from torchtubes.bench.rows import Row, agreement
 from torchtubes.bench.tables import format_report
 from torchtubes.bench.timing import Spread
 from torchtubes.cli import main
-from torchtubes.demo.scene import make_scene
-from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.runtime.stages import stage
 from torchtubes.tubes import Tubes
 
@@ -27,13 +21,6 @@ CPU = torch.device("cpu")
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):
     return generate_clip(8, tmp_path_factory.mktemp("clip"), 64, 64)
-
-
-@pytest.fixture
-def no_weights(monkeypatch, tmp_path):
-    monkeypatch.delenv("TORCHTUBES_WEIGHTS", raising=False)
-    monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
-    monkeypatch.setattr("torchtubes.io.weights._download", lambda *_: pytest.fail("tried to download"))
 
 
 def bench(*arguments):
@@ -61,72 +48,14 @@ def test_peak_memory_belongs_to_the_call(device):
     assert large - small == pytest.approx(0.2, abs=0.03)
 
 
-def test_operations_flops_and_bytes_are_counted_by_stage(device):
-    left, right = torch.ones(2, 3, device=device), torch.ones(5, 3, device=device)
-
-    def work():
-        with stage("product"):
-            product = left @ right.T
-        return product + left.new_tensor([1.0]).expand(2, 5)
-
-    counts = count_stages(work, device)
-    assert counts["product"] == {
-        **{"launches": 1, "views": 1, "operations": 2, "syncs": 0, "uploads": 0},
-        **{"flops": 2 * 2 * 3 * 5, "reduced_flops": 0, "bytes": 4 * (6 + 15 + 10)},
-    }
-    assert (counts["total"]["launches"], counts["total"]["uploads"]) == (2, 1)
-    assert counts["other"]["bytes"] == 4 * (10 + 1 + 10)
-
-
-@pytest.mark.parametrize(
-    ("work", "syncs"),
-    [
-        (lambda x: int(x.sum()), 1),
-        (lambda x: x.tolist(), 1),
-        (lambda x: x.cpu(), 1),
-        (lambda x: x[x > 1], 1),
-        (lambda x: x.nonzero(), 1),
-        (lambda x: x.unique(), 1),
-        (lambda x: x.repeat_interleave(x), 1),
-        (lambda x: x.repeat_interleave(x, output_size=6), 0),
-        (lambda x: x[x].where(x > 1, 0).repeat_interleave(2), 0),
-    ],
-)
-def test_synchronisations_are_counted(device, work, syncs):
-    values = torch.arange(4, device=device)
-    assert count_stages(lambda: work(values), device)["total"]["syncs"] == syncs
-
-
-def test_the_floor_takes_each_precision_at_its_own_rate():
-    assert Rates(10, 100, 4).seconds({"flops": 220, "reduced_flops": 200, "bytes": 20}) == (4, 5)
-
-
-def test_counts_use_the_chunk_size_of_a_gpu(monkeypatch):
-    monkeypatch.setattr(TubeExtractor, "device", torch.device("cuda"))
-    assert TubeExtractor("offline").chunk == run.CUDA_CHUNK
-
-
 def test_only_a_gpu_compiles_and_reduces_precision_unasked(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     assert Plan.choose(CPU).variants(4) == [Variant("float32", 4), Variant("float32", 4, from_file=True)]
-    plan = Plan.choose(torch.device("cuda"), chunks=(8, 32), files=None)
-    assert plan.files > 0
+    plan = Plan.choose(torch.device("cuda"), chunks=(8, 32))
     assert list(map(str, plan.variants(32))) == [
         *("float32, chunk 32", "bfloat16, chunk 32", "float16, chunk 32", "float16, chunk 8"),
         *("float16, chunk 32, from the file", "float16, chunk 32, compiled (inductor)"),
     ]
-
-
-def test_a_clip_repeats_without_a_cut():
-    assert torch.stack(back_and_forth(torch.arange(3), 8)).tolist() == [0, 1, 2, 1, 0, 1, 2, 1]
-
-
-def test_an_untrained_network_runs_but_true_flow_comes_back(monkeypatch):
-    monkeypatch.setattr("torchtubes.bench.networks.working_size", lambda *size: size)
-    frames, calls = make_scene(length=7, height=128, width=128).frames, []
-    flow, wanted = UntrainedFlow(calls.append, frames), frames[[4, 5, 6, 5]]
-    torch.testing.assert_close(flow(wanted), InverseSearchFlow()(wanted), atol=0.05, rtol=0)
-    assert len(calls) == 1
 
 
 def test_agreement_is_the_overlap_of_kept_tubes():
@@ -150,15 +79,14 @@ def test_a_compiled_row_is_set_against_its_eager_twin():
     rows.append(row(Variant("float16", 32, compile={"backend": "inductor"}), 6))
     machine = dict.fromkeys(["torchtubes", "torch", "device", "threads"])
     about = {"clip": dict.fromkeys(["name", "frames", "width", "height"]), "settings": {"preset": "default"}}
-    text = format_report(run.Report(machine=machine, untrained_networks=False, repeats=1, rows=rows, **about))
+    text = format_report(run.Report(machine=machine, repeats=1, rows=rows, **about))
     assert "1.50×" in text
     assert "pays after 10,000 frames" in text
 
 
-def test_the_command_writes_rows_counts_and_a_trace(device, clip, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "COUNTED_FRAMES", 8)
+def test_the_command_writes_rows_and_a_trace(device, clip, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(run, "generate_clip", lambda *_: clip)
-    options = ["--preset", "offline", "--device", device, "--repeats", 1, "--quick", "--decode", "--counts"]
+    options = ["--preset", "offline", "--device", device, "--repeats", 1, "--quick", "--decode"]
     assert bench(*options, "--json", tmp_path / "bench.json", "--trace", tmp_path / "trace.json") == 0
 
     report = json.loads((tmp_path / "bench.json").read_text())
@@ -166,21 +94,20 @@ def test_the_command_writes_rows_counts_and_a_trace(device, clip, tmp_path, monk
     assert in_memory["accuracy"]["mBAO"] > 0.5
     assert from_file["accuracy"]["agreement"] > 0.7
     stages = {name: spread["median"] for name, spread in from_file["milliseconds"].items()}
-    total, rest = stages.pop("total"), stages.pop("not networks")
+    total = stages.pop("total")
     assert {"decode", "flow", "proposals", "linking"} < stages.keys()
-    assert (sum(stages.values()), rest + stages["decode"]) == pytest.approx((total, total))
+    assert sum(stages.values()) == pytest.approx(total)
     assert from_file["frames_per_second"]["median"] == pytest.approx(1000 / total)
-    assert f"{report['work']['per_frame']['total']['operations']:.1f}" in capsys.readouterr().out
+    assert f"{total:.2f}" in capsys.readouterr().out
     assert '"stage:flow"' in (tmp_path / "trace.json").read_text()
 
 
-def test_without_weights_the_networks_are_timed_and_labelled(clip, no_weights, tmp_path, capsys):
-    assert bench(clip.path, "--device", "cpu", "--quick", "--repeats", 1, "--json", tmp_path / "bench.json") == 0
-    report, text = json.loads((tmp_path / "bench.json").read_text()), capsys.readouterr().out
-    assert report["untrained_networks"]
-    assert "UNTRAINED NETWORKS" in text
-    assert report["rows"][0]["accuracy"] is None
-    assert report["rows"][0]["milliseconds"]["flow"]["median"] > 0
+def test_without_weights_offline_is_timed_and_named(clip, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TORCHTUBES_WEIGHTS", str(tmp_path))
+    assert bench(clip.path, "--device", "cpu", "--quick", "--repeats", 1, "--frames", 2) == 0
+    printed = capsys.readouterr()
+    assert "Preset offline" in printed.out
+    assert "offline in place of default" in printed.err
 
 
 def test_a_row_that_fails_costs_no_other(clip, monkeypatch, capsys):

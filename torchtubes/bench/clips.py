@@ -1,6 +1,5 @@
 """The footage that is measured, in memory and as a file."""
 
-from collections.abc import Iterable
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import resize
 
 from torchtubes.demo.scene import make_scene
 from torchtubes.errors import InputError
@@ -28,7 +26,8 @@ class Clip(NamedTuple):
 
 def generate_clip(length: int, folder: Path, height: int = 480, width: int = 854) -> Clip:
     scene, path = make_scene(length=length, height=height, width=width), folder / "generated.mp4"
-    write_frames(path, scene.frames, height, width)
+    pictures = (frame.permute(1, 2, 0).contiguous().numpy() for frame in scene.frames)
+    write_mp4(path, ((index / _FPS, picture) for index, picture in enumerate(pictures)), fps=_FPS)
     return Clip(scene.frames, path, truth=scene.truth)
 
 
@@ -41,15 +40,3 @@ def read_clip(path: Path, length: int) -> Clip:
         raise InputError(f"{path} has one frame, and motion needs two frames.")
     beyond = chunks[length].timestamps if len(chunks) > length else None
     return Clip(torch.cat([chunk.frames for chunk in chunks[:length]]), path, beyond[0] if beyond else None)
-
-
-def back_and_forth(frames: Tensor, length: int) -> list[Tensor]:
-    """``length`` frames without a cut: the clip forwards, then backwards, and so on."""
-    last = len(frames) - 1
-    return [frames[last - abs(last - index % (2 * last))] for index in range(length)]
-
-
-def write_frames(path: Path, frames: Iterable[Tensor], height: int, width: int) -> None:
-    """Writes an H.264 file of the given size, one frame at a time."""
-    pictures = (resize(frame, [height, width]).permute(1, 2, 0).contiguous().numpy() for frame in frames)
-    write_mp4(path, ((index / _FPS, picture) for index, picture in enumerate(pictures)), fps=_FPS)

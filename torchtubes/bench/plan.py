@@ -43,16 +43,12 @@ class Plan:
     compile: bool = False
     backend: str = "inductor"
     mode: str = "default"
-    counts: bool = False
-    files: int = 0
-    workers: int | None = None
     trace: Path | None = None
 
     def __post_init__(self) -> None:
         Settings.choose(self.preset, None, None, "shared", 0)
-        least = [("--frames", self.frames, 2), ("--repeats", self.repeats, 1), ("--files", self.files or 2, 2)]
+        least = [("--frames", self.frames, 2), ("--repeats", self.repeats, 1)]
         least += [("--chunk", size, 1) for size in self.chunks]
-        least += [("--workers", self.workers, 1)] if self.workers is not None else []
         for option, value, minimum in least:
             if value < minimum:
                 raise InputError(f"{option} must be at least {minimum}, got {value}.")
@@ -68,9 +64,9 @@ class Plan:
     @classmethod
     def choose(cls, device: torch.device, *, quick: bool = False, **given: Any) -> Self:
         """Fills the options that are None: with everything on CUDA, and with what is soon done on a CPU."""
-        usual: dict[str, Any] = {} if quick else {"decode": True, "counts": True}
+        usual: dict[str, Any] = {} if quick else {"decode": True}
         if device.type == "cuda" and not quick:
-            usual |= {"repeats": 5, "chunks": (8, 16, 64), "compile": True, "files": 24}
+            usual |= {"repeats": 5, "chunks": (8, 16, 64), "compile": True}
         if device.type == "cuda" and given.get("preset") != "offline":
             has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
             usual["precisions"] = ("float16",) if quick else ("float32", *["bfloat16"] * has_bfloat16, "float16")

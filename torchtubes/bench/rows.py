@@ -11,10 +11,8 @@ from torchtubes.bench.timing import TOTAL, Spread, peak_memory, time_stages
 from torchtubes.evaluation import score_tubes
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.truth import Truth
-from torchtubes.runtime.precision import Network
+from torchtubes.runtime.precision import set_precision
 from torchtubes.tubes import Tubes
-
-NOT_NETWORKS = "not networks"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +28,7 @@ class Row:
 
 def configure(extractor: TubeExtractor, variant: Variant, clip: Clip) -> Callable[[], Tubes]:
     """Sets ``extractor`` up as ``variant``, and returns the call to measure."""
-    for module in extractor.modules():
-        if isinstance(module, Network):
-            module.precision = PRECISIONS[variant.precision]
+    set_precision(extractor, PRECISIONS[variant.precision])
     extractor.chunk_frames, extractor.compiler = variant.chunk, None
     if variant.compile:
         extractor.compile(**variant.compile)
@@ -47,9 +43,6 @@ def measure_row(extractor: TubeExtractor, variant: Variant, clip: Clip, repeats:
     warm_ups = [timed()[1][TOTAL] for _ in range(1 + has_graphs)]
     results, peak = peak_memory(lambda: [timed() for _ in range(repeats)], extractor.device)
     tubes, runs = results[0][0].to("cpu"), [seconds for _, seconds in results]
-    left_out = ["decode", *_network_stages(extractor)]
-    for run in runs:
-        run[NOT_NETWORKS] = run[TOTAL] - sum(run.get(name, 0) for name in left_out)
     length = len(tubes.frames)
     row = Row(
         variant=variant,
@@ -60,11 +53,6 @@ def measure_row(extractor: TubeExtractor, variant: Variant, clip: Clip, repeats:
         peak_gb=peak,
     )
     return row, tubes
-
-
-def _network_stages(extractor: TubeExtractor) -> list[str]:
-    stages = {"flow": extractor.flow, "features": extractor.features}
-    return [name for name, stage in stages.items() if any(isinstance(part, Network) for part in stage.modules())]
 
 
 def agreement(tubes: Tubes, reference: Tubes) -> float | None:

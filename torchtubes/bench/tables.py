@@ -3,15 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torchtubes.bench.files import FileRate
 from torchtubes.bench.rows import Row
-from torchtubes.bench.run import Report, Work
+from torchtubes.bench.run import Report
 from torchtubes.bench.timing import TOTAL
-
-_UNTRAINED = (
-    "UNTRAINED NETWORKS: no weights were found, so the networks are randomly initialised and no accuracy is shown.\n"
-    "The later stages work on weight-free flow. For accuracy, run `torchtubes fetch-weights` or give --weights."
-)
 
 
 def format_report(report: Report) -> str:
@@ -22,14 +16,8 @@ def format_report(report: Report) -> str:
         f"Preset {report.settings['preset']}; {clip['name']}: {clip['frames']} frames of "
         f"{clip['width']}×{clip['height']}; median (least–most) of {report.repeats} runs"
     ]
-    if report.untrained_networks:
-        parts.append(_UNTRAINED)
     if report.rows:
         parts += [_rows_table(report.rows), _stages_table(report.rows)]
-    if report.work:
-        parts += _work_tables(report.work)
-    if report.files:
-        parts.append(_file_rate(report.files))
     return "\n\n".join(parts)
 
 
@@ -79,35 +67,3 @@ def _stages_table(rows: Sequence[Row]) -> str:
     saved = (eager[TOTAL] - compiled[TOTAL]) / 1000
     verdict = f"pays after {rows[-1].warm_up_seconds / saved:,.0f} frames" if saved > 0 else "does not pay"
     return f"{markdown_table([*header, 'eager / compiled'], lines)}\n\nCompiling {verdict}."
-
-
-def _work_tables(work: Work) -> list[str]:
-    header = ["a frame", "launches", "views", "operations", "syncs", "uploads", "GFLOP", "MB", "FLOP ms", "byte ms"]
-    lines = [
-        [
-            stage,
-            *(_number(counts[name], 1) for name in ("launches", "views", "operations")),
-            *map(_number, (counts["syncs"], counts["uploads"], counts["flops"] / 1e9)),
-            _number(counts["bytes"] / 1e6, 1),
-            *map(_number, (counts["arithmetic_ms"], counts["memory_ms"])),
-        ]
-        for stage, counts in work.per_frame.items()
-    ]
-    rates, total = work.rates, work.per_frame[TOTAL]
-    reduced = f" ({rates.reduced_flops / 1e9:,.0f} in float16)" if rates.reduced_flops else ""
-    summary = (
-        f"Counted on {work.frames} frames, eager, {work.variant}.\n"
-        f"Floor a frame: {total['arithmetic_ms']:.2f} ms of arithmetic at the measured {rates.flops / 1e9:,.0f} GFLOP/s"
-        f"{reduced}; {total['memory_ms']:.2f} ms of traffic at {rates.bytes / 1e9:,.1f} GB/s, unfused and uncached."
-    )
-    if work.cuda_syncs_per_frame is not None:
-        summary += f"\nPyTorch's sync debug mode reports {work.cuda_syncs_per_frame:.2f} synchronisations a frame."
-    return [markdown_table(header, lines), summary]
-
-
-def _file_rate(rate: FileRate) -> str:
-    return (
-        f"{rate.files} files of {rate.frames_each} frames at 1080p to results, eager, workers: {rate.workers}. "
-        f"{_number(rate.steady_frames_per_second, 1)} frames/s once running; "
-        f"{rate.frames_per_second:.1f} frames/s over all {rate.seconds:.0f} s, with the workers' start."
-    )

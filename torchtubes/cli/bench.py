@@ -25,17 +25,10 @@ def bench(
     ] = None,
     backend: Annotated[str, typer.Option(metavar="NAME", help="torch.compile's backend.")] = "inductor",
     mode: Annotated[str, typer.Option(metavar="NAME", help="torch.compile's mode, as reduce-overhead.")] = "default",
-    counts: Annotated[
-        bool | None, typer.Option("--counts/--no-counts", help="Count operations, and work out the floor.")
-    ] = None,
-    files: Annotated[
-        int | None, typer.Option(metavar="N", help="Time N 1080p files to results. By default 24 on CUDA, else 0.")
-    ] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Worker processes for --files.")] = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write every figure.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a profiler trace.")] = None,
 ) -> None:
-    """Measure speed, memory and accuracy on this machine. Downloads nothing."""
+    """Measure speed, memory and accuracy on this machine."""
     from torchtubes.bench.plan import Plan
     from torchtubes.bench.run import run_bench
     from torchtubes.bench.tables import format_report
@@ -55,9 +48,6 @@ def bench(
         compile=compile,
         backend=backend,
         mode=mode,
-        counts=counts,
-        files=files,
-        workers=workers,
         trace=trace,
     )
     report = run_bench(plan, partial(typer.echo, err=True))
