@@ -26,6 +26,7 @@ from torchtubes.runtime.hot import Compiler, called_through_torch_compile, compi
 from torchtubes.runtime.precision import run_finite, set_precision
 from torchtubes.settings import Settings, resolve_device
 from torchtubes.streaming.feed import Frame, Reading, feed
+from torchtubes.streaming.idle import shorten_idle_stretches
 from torchtubes.streaming.stitch import Stitcher
 from torchtubes.streaming.stream import compare_frames, skip_still_frames, windows
 from torchtubes.streaming.window import Method, Stages
@@ -203,7 +204,10 @@ class TubeExtractor(nn.Module):
         flow, features = partial(run_finite, self.flow, "flow"), partial(run_finite, self.features, "features")
         stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, explain)
         windowing = self.method.windowing
-        steps = skip_still_frames(compare_frames(frames(), self.chunk), windowing.max_skip_seconds)
+        stream = frames()
+        if windowing.idle_contrast is not None:
+            stream = shorten_idle_stretches(stream, windowing.idle_contrast, self.chunk)
+        steps = skip_still_frames(compare_frames(stream, self.chunk), windowing.max_skip_seconds)
         memory: dict[str, Any] = {}
         for video, rows, window, starts_shot in windows(steps, windowing):
             stages.generator.manual_seed(self.settings.seed)

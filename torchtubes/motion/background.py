@@ -8,7 +8,7 @@ from einops import rearrange, reduce
 from torch import Tensor
 
 from torchtubes.ops.components import mask_components
-from torchtubes.ops.images import box_blur, closing, gradients, length, max_blur, middle
+from torchtubes.ops.images import box_blur, closing, colour_axes, gradients, halve, length, max_blur, middle
 
 _BLACK_LEVEL = 0.05  # added before ratios are taken, so that noise in the dark is no change of light
 _LIGHT_TOLERANCES = (0.15, 0.08, 0.05)  # of log gain; narrowing slowly keeps objects out of the fit
@@ -16,7 +16,9 @@ _LIGHT_ROUGHNESS = 0.02  # light is smooth, so a log gain that differs this much
 _STEADY_LIGHT = 0.04  # the spread of the light's level, below which nothing is learnt from it
 _MAX_RESPONSE = 1.5  # times a pixel's brightness; more would explain away an object that arrives as the light changes
 _RESPONSE_TOLERANCES = (0.4, 0.2, 0.1)
-_CELL = 4  # pixels that choose their samples together
+_SPARSE = 4  # pixels between the samples of a median
+_MIN_DIFFERENCE = 0.012  # three grey levels
+_MISALIGNMENT = 0.15  # pixels
 _NOISE = 0.004  # one grey level
 _DISTINCT = 0.05  # colours this far apart show different things
 _AGREEING_SAMPLES = 5
@@ -29,12 +31,6 @@ class Background(NamedTuple):
     image: Tensor  # [1, 3, H, W]
     spread: Tensor  # [1, 3, H, W]: how much each of `colour_axes` varies while nothing passes
     response: Tensor  # [1, 3, H, W]: how the relit scene changes with the light's level, as when the sun comes out
-
-
-def colour_axes(images: Tensor) -> Tensor:
-    """Brightness, red against green and blue against yellow, whose noise is about independent."""
-    red, green, blue = images.unbind(1)
-    return torch.stack([(red + green + blue) / 3, (red - green) / 2, (blue - (red + green) / 2) / 2], 1)
 
 
 def estimate_background(samples: Tensor, earlier: Tensor | None = None) -> Background:
@@ -64,7 +60,7 @@ def relight(images: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The images, and the logarithm of how much brighter they were (Tensor[B, 1, 1, 1]).
     """
-    small, small_reference = (F.avg_pool2d(part, _CELL) + _BLACK_LEVEL for part in (images, reference))
+    small, small_reference = (_cells(part) + _BLACK_LEVEL for part in (images, reference))
     ratios = (small.clamp(min=_NOISE) / small_reference.clamp(min=_NOISE)).log()
     sparse = ratios[..., ::2, ::2].flatten(2).sort().values
     overall = sparse[:, :, sparse.shape[2] // 2, None, None]
@@ -97,6 +93,11 @@ def _light_response(samples: Tensor, levels: Tensor, median: Tensor) -> Tensor:
     return slope
 
 
+def _cells(images: Tensor) -> Tensor:
+    """Means of 4×4 pixels, which share their light and choose their samples together."""
+    return halve(halve(images))
+
+
 def _agreement(errors: Tensor, tolerance: float) -> Tensor:
     return 1 / (1 + (length(errors) / tolerance).square()).square()
 
@@ -107,14 +108,14 @@ def _median(samples: Tensor) -> Tensor:
 
 def _activity(samples: Tensor) -> Tensor:
     """How much each cell differs from the sample before or after, whichever is less, as Tensor[S, 1, h, w]."""
-    steps = box_blur(F.avg_pool2d(length(colour_axes(samples.diff(dim=0))), _CELL), 1)
+    steps = box_blur(_cells(length(colour_axes(samples.diff(dim=0)))), 1)
     return torch.minimum(torch.cat([steps, steps[-1:]]), torch.cat([steps[:1], steps]))
 
 
 def _stillest(samples: Tensor) -> Tensor:
     """In each cell, the look that most of the still samples share. A plain median keeps objects that linger."""
     activity = _activity(samples)[:, 0]
-    cells = F.avg_pool2d(colour_axes(samples), _CELL)
+    cells = colour_axes(_cells(samples))
     distances = box_blur(length(cells.transpose(0, 1)[None] - cells[:, :, None])[:, 0], 1)  # [S, S, h, w]
     typical = (distances.clamp(max=_DISTINCT) / (activity + _NOISE).square()).sum(1).argmin(0)
     from_typical = distances.gather(0, typical.expand(1, len(samples), -1, -1))
@@ -126,6 +127,11 @@ def _stillest(samples: Tensor) -> Tensor:
 def edge_energy(images: Tensor) -> Tensor:
     dx, dy = gradients(images)
     return (dx.square() + dy.square()).sum(1, keepdim=True)
+
+
+def least_difference(brightness: Tensor, contrast: Tensor) -> Tensor:
+    """By how much each pixel of a scene free of noise must change to show an object of that ``contrast``."""
+    return contrast.clamp(min=_MIN_DIFFERENCE) + _MISALIGNMENT * edge_energy(brightness).sqrt()
 
 
 def _without_ghosts(image: Tensor, other: Tensor) -> Tensor:
@@ -144,7 +150,7 @@ def _without_ghosts(image: Tensor, other: Tensor) -> Tensor:
 
 def _average_inliers(samples: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
     """Grows the spread from the closest samples outwards. Leaves and ripples widen it; objects lie too far off."""
-    errors = length(box_blur(F.avg_pool2d(colour_axes(samples - image).abs(), 2), 1))
+    errors = length(box_blur(halve(colour_axes(samples - image).abs()), 1))
     level = errors.sort(0).values[max(0, int(_REVEALED_SHARE * len(samples)) - 1)]
     for _ in range(2):
         inliers = errors <= _SPREAD_CLIP * level + _NOISE
@@ -153,5 +159,5 @@ def _average_inliers(samples: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
     weights = F.interpolate(weights, samples.shape[2:])
     image = reduce(weights * samples, "s c h w -> 1 c h w", "sum")
     spread = box_blur(reduce(weights * colour_axes(samples - image).square(), "s c h w -> 1 c h w", "sum"), 1).sqrt()
-    usual = spread[..., ::_CELL, ::_CELL].flatten(2).sort().values
+    usual = spread[..., ::_SPARSE, ::_SPARSE].flatten(2).sort().values
     return image, torch.maximum(spread, usual[:, :, usual.shape[2] // 2, None, None])

@@ -1,11 +1,10 @@
 """What changes from one frame to the next: whether the shot does, and how far anything moves."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.motion.inverse_search import InverseSearchFlow
-from torchtubes.ops.images import box_blur, gradients, length, warp
+from torchtubes.ops.images import box_blur, gradients, halve, length, warp
 from torchtubes.runtime.hot import hot
 
 _STAYS, _CARRIED = 0.5, 0.7  # correlations of like detail: in place, and along the flow
@@ -23,14 +22,14 @@ def find_cuts(frames: Tensor) -> Tensor:
     detail, leaving, changed = _compare_in_place(frames)
     if not changed.any():  # a fixed camera needs no flow at all
         return changed
-    forward, backward = InverseSearchFlow()(F.avg_pool2d(frames.float(), 2))
+    forward, backward = InverseSearchFlow()(halve(frames))
     return changed & _is_lost(detail, leaving, forward / 2, backward / 2)
 
 
 @hot
 def _compare_in_place(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each frame's detail at a quarter of its size, the weight of what does not stay, and whether that is most."""
-    grey = F.avg_pool2d(frames.float().mean(1, keepdim=True), 4)
+    grey = halve(halve(frames).mean(1, keepdim=True))
     detail = grey - box_blur(grey, 2)
     weight = box_blur(detail[:-1].abs(), 2).clamp(max=_MAX_DETAIL)
     leaving = weight * (_correlation(detail[:-1], detail[1:], 2) <= _STAYS)
@@ -57,7 +56,7 @@ def largest_shift(frames: Tensor) -> Tensor:
 
     It is the change over the slope, so it levels off at a few pixels, which is enough to tell still from moving.
     """
-    colours = F.avg_pool2d(frames.float(), 2)
+    colours = halve(frames)
     change = box_blur(colours.diff(dim=0).abs().amax(1, keepdim=True), 1)
     dx, dy = gradients((colours[:-1] + colours[1:]) / 2)
     slope = box_blur(torch.maximum(dx.abs(), dy.abs()).amax(1, keepdim=True), 1)

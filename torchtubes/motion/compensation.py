@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow, fit_cameras, periphery, shows_camera, texture
-from torchtubes.ops.images import box_blur, length, opponent_colours, pixel_grid, warp
+from torchtubes.ops.images import box_blur, halve, length, opponent_colours, pixel_grid, warp
 from torchtubes.ops.kernels import grid_sample
 from torchtubes.runtime.hot import hot, map_chunks
 
@@ -35,7 +35,7 @@ class Motion(NamedTuple):
 
 @hot
 def half_size_colours(frames: Tensor) -> Tensor:
-    return opponent_colours(F.avg_pool2d(frames.float(), FLOW_STRIDE)).contiguous()
+    return opponent_colours(halve(frames)).contiguous()
 
 
 def textured(colours: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from torchtubes.motion.camera import shows_camera, texture
 from torchtubes.motion.variational import smooth_flow
-from torchtubes.ops.images import box_blur, gradients, median_blur, opponent_colours, pixel_grid, sample, warp
+from torchtubes.ops.images import box_blur, gradients, halve, median_blur, opponent_colours, pixel_grid, sample, warp
 from torchtubes.ops.kernels import pad_edges
 from torchtubes.runtime.hot import hot
 
@@ -52,7 +52,7 @@ def _refine(images: Tensor, flow: Tensor, reach: int) -> Tensor:
 
 @hot
 def _half_size(frames: Tensor) -> Tensor:
-    return opponent_colours(F.avg_pool2d(frames.float(), 2)).contiguous()
+    return opponent_colours(halve(frames)).contiguous()
 
 
 @hot

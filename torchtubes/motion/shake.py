@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.motion.camera import camera_flow
-from torchtubes.ops.images import box_blur, gradients, pixel_grid, warp
+from torchtubes.ops.images import box_blur, gradients, halve, pixel_grid, warp
 from torchtubes.runtime.hot import hot
 
-_STRIDE = 2
+_STRIDE = 2  # of the detail map
 _CELL = 8  # pixels of the detail map that are judged together
 _NOISE = 0.004  # one grey level
 _MAX_SHAKE = 0.08  # of the picture's longer side
@@ -29,7 +29,7 @@ class Alignment(NamedTuple):
 @hot
 def fine_detail(frames: Tensor) -> Tensor:
     """Texture at one contrast whatever the light, from RGB in 0..255, as Tensor[B, 1, H/2, W/2]."""
-    grey = box_blur(F.avg_pool2d(frames.float().mean(1, keepdim=True), _STRIDE) / 255, 1)
+    grey = box_blur(halve(frames).mean(1, keepdim=True) / 255, 1)
     detail = grey - box_blur(grey, 3)
     return detail / (box_blur(detail.square(), 3) + _NOISE**2).sqrt()
 

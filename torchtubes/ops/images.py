@@ -65,10 +65,25 @@ def length(vectors: Tensor) -> Tensor:
     return vectors.square().sum(1, keepdim=True).sqrt()
 
 
+def halve(images: Tensor) -> Tensor:
+    """The mean of each 2×2 block, as floats. On a CPU, this is several times faster than ``avg_pool2d``."""
+    rows = images[..., :-1:2, :].float() + images[..., 1::2, :]
+    return (rows[..., :-1:2] + rows[..., 1::2]).div_(4)
+
+
+def colour_axes(images: Tensor, chroma: float = 0.5) -> Tensor:
+    """From RGB to brightness, red against green and blue against yellow, whose noise is about independent.
+
+    The last two are scaled by ``chroma``. By default they span as much as the brightness does.
+    """
+    red, green, blue = images.unbind(1)
+    yellow = red + green
+    return torch.stack([(yellow + blue) / 3, (red - green) * chroma, blue.sub(yellow, alpha=0.5) * chroma], 1)
+
+
 def opponent_colours(frames: Tensor) -> Tensor:
-    """Turns RGB in 0..255 into brightness (0..1), red against green, and blue against yellow."""
-    red, green, blue = (frames.float() / 255).unbind(1)
-    return torch.stack([(red + green + blue) / 3, red - green, blue - (red + green) / 2], 1)
+    """The ``colour_axes`` of RGB in 0..255, with brightness in 0..1 and colour at full weight."""
+    return colour_axes(frames.float() / 255, chroma=1.0)
 
 
 def max_blur(images: Tensor, radius: int, across: int | None = None) -> Tensor:

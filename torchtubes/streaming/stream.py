@@ -1,10 +1,10 @@
 """From a stream of frames to windows: shots, the frames worth looking at, and overlapping windows of those."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from torchtubes.motion.change import find_cuts, largest_shift
 from torchtubes.runtime.hot import pad_for_compiler
@@ -81,21 +81,30 @@ def windows(steps: Iterable[Step], windowing: Windowing) -> Iterator[Placed]:
     shared, first = 0, True
     for step in steps:
         if step.starts_shot:
-            yield from _place(held, shared, first)
+            yield from _place(held, shared, first, windowing)
             shared, first, held = 0, True, []
         held.append(step.frame)
         if len(held) > length + length // 4:
-            yield from _place(held[:length], shared, first)
+            yield from _place(held[:length], shared, first, windowing)
             shared, first, held = overlap, False, held[length - overlap :]
-    yield from _place(held, shared, first)
+    yield from _place(held, shared, first, windowing)
 
 
-def _place(frames: list[Frame], shared: int, starts_shot: bool) -> Iterator[Placed]:
+def _place(frames: list[Frame], shared: int, starts_shot: bool, windowing: Windowing) -> Iterator[Placed]:
     if len(frames) < 2:
         return
     pixels = torch.stack([frame.pixels for frame in frames])
-    times = torch.tensor([frame.seconds for frame in frames], dtype=torch.float64, device="cpu")
-    seconds: Tensor = times.diff(prepend=times[:1]).clamp(min=_MIN_TICK_SECONDS).cumsum(0)
-    seconds = (seconds - seconds[0]).to(pixels.device, torch.float32, non_blocking=True)
+    seconds = torch.tensor(_clock(frames, windowing.max_skip_seconds), dtype=torch.float32, device="cpu")
+    seconds = seconds.to(pixels.device, non_blocking=True)
     window = Window(pixels, seconds, [frame.number for frame in frames], shared)
     yield Placed(frames[0].video, [frame.row for frame in frames], window, starts_shot)
+
+
+def _clock(frames: list[Frame], max_skip_seconds: float) -> list[float]:
+    """Seconds from the first frame. A left-out idle stretch counts as one skip, or it would dwarf the rest."""
+    seconds = [0.0]
+    for before, frame in pairwise(frames):
+        tick = frame.seconds - before.seconds
+        longest = max_skip_seconds + tick / (frame.row - before.row)
+        seconds.append(seconds[-1] + max(_MIN_TICK_SECONDS, min(tick, longest)))
+    return seconds

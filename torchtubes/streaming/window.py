@@ -67,6 +67,7 @@ class Windowing(NamedTuple):
     frames: int  # in a window. A shot's last may be up to a quarter longer
     overlap: int  # frames that two windows share, on which their tubes are joined
     max_skip_seconds: float  # frames in which next to nothing moves are skipped for up to this long
+    idle_contrast: float | None = None  # long stretches in which nothing changes by this share of the contrast are cut
 
 
 class Method(nn.Module):

@@ -10,9 +10,9 @@ from torch import Tensor
 from torchtubes.extraction.default.evidence import Evidence, Reading
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.shadows import light_ratios, shade_bins, sharply_outlined, without_cast_shadows
-from torchtubes.motion.background import Background, colour_axes, edge_energy, estimate_background, relight
+from torchtubes.motion.background import Background, estimate_background, least_difference, relight
 from torchtubes.motion.shake import Alignment, align, fine_detail, resample
-from torchtubes.ops.images import box_blur, length, max_blur
+from torchtubes.ops.images import box_blur, colour_axes, length, max_blur
 from torchtubes.runtime.hot import hot, map_chunks
 
 _SAMPLES = 32
@@ -20,8 +20,6 @@ _PLAIN_SHARE = 0.03  # of the picture, counted as agreeing: a plain backdrop is 
 _MIN_AGREEMENT = 0.15  # of the detail, in a frame that shows the view
 _MIN_IN_VIEW = 0.85  # of the frames
 _MAX_DRIFT = 0.025  # of the picture's longer side
-_MIN_DIFFERENCE = 0.012  # three grey levels
-_MISALIGNMENT = 0.15  # pixels
 _SOLID_SHARE = 0.7  # of the strongest contrast nearby. What is much fainter is its halo
 _HALO_PIXELS = 6
 _HIDDEN_SPREAD = 0.06
@@ -40,6 +38,7 @@ class View(NamedTuple):
     poses: Tensor  # [T, 3, 3]: from the view to each frame
     shown: Tensor  # [T]: whether the frame shows the view
     detail: Tensor  # [1, 1, H/2, W/2], from `fine_detail`
+    shakes: bool  # if not, every pose is the identity, and nothing needs resampling
 
 
 def find_view(frames: Tensor, chunk: int) -> View | None:
@@ -55,7 +54,8 @@ def find_view(frames: Tensor, chunk: int) -> View | None:
     if not (_shows_view(trial).float().mean() > _MIN_IN_VIEW) & (drift < _MAX_DRIFT * max(frames.shape[2:])):
         return None
     alignment = aligned(frames)
-    return View(alignment.poses, _shows_view(alignment), detail)
+    shakes = bool((alignment.poses != torch.eye(3, device=frames.device)).any())
+    return View(alignment.poses, _shows_view(alignment), detail, shakes)
 
 
 def _shows_view(alignment: Alignment) -> Tensor:
@@ -71,8 +71,10 @@ def view_background(frames: Tensor, view: View, earlier: Tensor | None) -> Backg
     """The empty scene of ``view``. ``earlier`` is that of the window before, if it had one."""
     shown = view.shown.nonzero()[:, 0]
     rows = shown[_spread_out(len(shown), _SAMPLES, frames.device)]
-    samples, inside = resample(frames[rows] / 255, view.poses[rows])
-    samples = torch.where(inside, samples, frames[len(frames) // 2] / 255)
+    samples = frames[rows] / 255
+    if view.shakes:
+        samples, inside = resample(samples, view.poses[rows])
+        samples = torch.where(inside, samples, frames[len(frames) // 2] / 255)
     if earlier is not None:
         alignment = align(fine_detail(255 * earlier), view.detail)
         earlier = resample(earlier, alignment.poses)[0] if _shows_view(alignment) else None
@@ -84,11 +86,12 @@ def background_evidence(
 ) -> Evidence:
     brightness = colour_axes(background.image)[:, :1]
     # Fog and heat cameras flatten objects and scene alike, so the least difference follows the scene's contrast.
-    least = (settings.min_contrast * brightness.std()).clamp(min=_MIN_DIFFERENCE)
-    tolerance = settings.noise_spreads * background.spread + least + _MISALIGNMENT * edge_energy(brightness).sqrt()
+    least = least_difference(brightness, settings.min_contrast * brightness.std())
+    tolerance = settings.noise_spreads * background.spread + least
     model = torch.cat([background.image, background.response, tolerance], 1)
     to_view = torch.linalg.inv_ex(view.poses.double()).inverse.contiguous()
-    probability, solidity, bins = map_chunks(partial(_compare, model=model), chunk, frames, to_view.float(), view.shown)
+    compare = partial(_compare, model=model, shakes=view.shakes)
+    probability, solidity, bins = map_chunks(compare, chunk, frames, to_view.float(), view.shown)
     probability = without_cast_shadows(probability, bins, settings.shadow_height, chunk)
     cameras = (view.poses[1:].double() @ to_view[:-1]).float()
     return Evidence("background", probability, solidity.mul_(probability), 1, _READINGS, cameras)
@@ -100,9 +103,11 @@ def never_seen(background: Background) -> Tensor:
 
 
 @hot
-def _compare(frames: Tensor, to_view: Tensor, shown: Tensor, model: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _compare(
+    frames: Tensor, to_view: Tensor, shown: Tensor, model: Tensor, shakes: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     """Each pixel's probability, how solid it is beside its neighbours, and its bin of shade."""
-    expected, inside = resample(model, to_view)
+    expected, inside = resample(model, to_view) if shakes else (model, True)
     background, response, tolerance = expected.chunk(3, 1)
     images, levels = relight(frames / 255, background)
     images = images - levels * response
@@ -112,4 +117,4 @@ def _compare(frames: Tensor, to_view: Tensor, shown: Tensor, model: Tensor) -> t
     contrast = length(difference)
     solidity = (contrast / (_SOLID_SHARE * max_blur(contrast, _HALO_PIXELS)).clamp(min=1e-4)).clamp(max=1).square()
     odds = (length(difference / tolerance) * outlined).square()
-    return box_blur(odds / (1 + odds) * (inside & shown[:, None, None, None]), 1), solidity, shade_bins(ratios)
+    return box_blur(odds / (1 + odds) * (shown[:, None, None, None] & inside), 1), solidity, shade_bins(ratios)

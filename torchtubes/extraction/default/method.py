@@ -38,7 +38,10 @@ class DefaultMethod(Method):
     ) -> None:
         super().__init__()
         self.settings = settings = settings or DefaultSettings()
-        self.windowing = Windowing(settings.window_frames, settings.overlap_frames, settings.max_skip_seconds)
+        idle_contrast = settings.min_contrast if settings.max_skip_seconds else None
+        self.windowing = Windowing(
+            settings.window_frames, settings.overlap_frames, settings.max_skip_seconds, idle_contrast
+        )
         self.witnesses, self.candidates, self.linking, self.scoring = witnesses, candidates, linking, scoring
 
     def describe(self) -> dict[str, Any]:

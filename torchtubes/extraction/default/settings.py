@@ -13,7 +13,7 @@ class DefaultSettings:
             and take more memory.
         overlap_frames: frames that two windows share. More keep an object's identity through longer occlusions there.
         max_skip_seconds: how long frames are skipped while next to nothing moves. Longer is faster, and finds slower
-            objects. At 0, every frame is looked at.
+            objects. At 0, every frame is looked at, even in long stretches in which nothing changes.
         min_contrast: the least difference from a fixed camera's background, as a share of the scene's own contrast.
             Higher ignores more noise, and more faint objects.
         noise_spreads: how many of a pixel's usual variations the difference must exceed as well. Higher ignores more

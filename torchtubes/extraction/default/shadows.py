@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.motion.background import colour_axes
 from torchtubes.ops.components import vertical_runs
-from torchtubes.ops.images import box_blur, closing, geodesic_distance, length, max_blur
+from torchtubes.ops.images import box_blur, closing, colour_axes, geodesic_distance, halve, length, max_blur
 from torchtubes.runtime.hot import hot, map_chunks
 
 _BLACK_LEVEL = 0.04
@@ -24,7 +23,7 @@ _PRIOR_PIXELS = 20
 @hot
 def light_ratios(images: Tensor, backgrounds: Tensor) -> Tensor:
     """The logarithm of how much brighter and more tinted each pixel is than its background, at half size."""
-    seen, expected = (F.avg_pool2d(part, 2).clamp(min=0) + _BLACK_LEVEL for part in (images, backgrounds))
+    seen, expected = (halve(part).clamp(min=0) + _BLACK_LEVEL for part in (images, backgrounds))
     return colour_axes((seen / expected).log())
 
 
@@ -55,7 +54,7 @@ def without_cast_shadows(probability: Tensor, bins: Tensor, low_share: float, ch
     """
 
     def relative_heights(probability: Tensor) -> Tensor:
-        runs, longest = vertical_runs(closing(F.avg_pool2d(probability, 2), 1, 0) > 0.5)
+        runs, longest = vertical_runs(closing(halve(probability), 1, 0) > 0.5)
         return torch.where(runs > 0, runs / longest, torch.inf)
 
     heights = map_chunks(relative_heights, chunk, probability)

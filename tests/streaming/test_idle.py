@@ -1,0 +1,63 @@
+import pytest
+import torch
+
+from torchtubes import TubeExtractor
+from torchtubes.demo.scene import make_scene
+from torchtubes.streaming.feed import Frame
+from torchtubes.streaming.idle import shorten_idle_stretches
+from torchtubes.streaming.stream import Step, windows
+from torchtubes.streaming.window import Windowing
+
+ROOM = make_scene([], length=1, width=48, height=32).frames[0].float()
+
+
+def kept(pictures, chunk=32, second_video=None, loss=None):
+    frames = (
+        Frame(int(row >= (second_video or len(pictures))), row, row, row / 25, row == loss, pixels)
+        for row, pixels in enumerate(pictures.round().clamp(0, 255).byte())
+    )
+    return [frame.row for frame in shorten_idle_stretches(frames, 0.12, chunk)]
+
+
+def test_noise_and_exposure_are_idle(device):
+    pictures = ROOM * torch.linspace(1, 1.2, 400)[:, None, None, None] + 3 * torch.randn(400, *ROOM.shape)
+    assert kept(pictures.to(device)) == [*range(64), 191, *range(336, 400)]
+
+
+@pytest.mark.parametrize("chunk", [3, 32])
+def test_a_speck_in_one_frame_is_kept_with_its_margins(chunk):
+    pictures = ROOM.repeat(320, 1, 1, 1)
+    pictures[150, :, 11:14, 21:24] += 15
+    assert kept(pictures, chunk) == [*range(64), *range(86, 215), *range(256, 320)]
+
+
+def test_a_change_too_slow_to_see_between_frames_adds_up():
+    pictures = ROOM.repeat(600, 1, 1, 1)
+    pictures[:, :, 8:16, 8:16] += torch.linspace(0, 30, 600)[:, None, None, None]
+    assert len(kept(pictures)) > 550
+
+
+def test_black_bars_hide_no_faint_object():
+    pictures = torch.zeros(320, 3, 32, 48)
+    pictures[:, :, 8:24] = 200 + (ROOM[:, 8:24] - 120) / 4
+    pictures[150, :, 14:18, 20:24] -= 6
+    assert 150 in kept(pictures)
+
+
+def test_the_frames_round_a_loss_and_between_videos_are_kept():
+    assert {149, 150, 299, 300} < set(kept(ROOM.expand(450, -1, -1, -1), second_video=300, loss=150))
+
+
+def test_a_left_out_stretch_counts_as_one_skip():
+    steps = [Step(Frame(0, row, row, row / 10, False, ROOM), row == 0, 0) for row in (0, 1, 4, 260)]
+    [placed] = windows(steps, Windowing(12, 4, 0.25))
+    assert placed.window.seconds.diff().tolist() == pytest.approx([0.1, 0.3, 0.35])
+
+
+def test_objects_are_found_after_an_idle_stretch_that_the_method_never_sees():
+    scene = {"width": 96, "height": 64, "pan": (0, 0)}
+    empty, busy = make_scene([], length=1, **scene).frames, make_scene(length=12, **scene).frames
+    frames, seen = torch.cat([empty.expand(250, -1, -1, -1), busy]), set()
+    tubes = TubeExtractor("offline")(frames, explain=lambda explanation: seen.update(explanation.indices))
+    assert not seen & set(range(64, 186))
+    assert tubes[tubes.keep].visible.tolist() == [[False] * 250 + [True] * 12] * 2
