@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.ops.boxes import area, centres, iou, shift, sides
-from torchtubes.ops.components import graph_components
+from torchtubes.ops.matching import greedy_pairs
 from torchtubes.sparse import expand_ranges
 
 _END_BOXES = 6  # from which an end's size, look and velocity are taken
@@ -58,7 +58,7 @@ class _Ends(NamedTuple):
     speed_variances: Tensor  # [K, 2]
     looks: Tensor  # [K, C]
 
-    def at(self, index: Tensor) -> "_Ends":
+    def at(self, index: Tensor | slice) -> "_Ends":
         return _Ends(*(part[index] for part in self))
 
 
@@ -78,37 +78,45 @@ def link_detections(detections: Detections, max_gap: int, max_cost: float, known
     speeds_show = with_flow or known is not None
     spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if speeds_show else _speed_spread(detections)
     for gap_share, cost_share in (*_ROUNDS, _LAST_ROUND_WITH_FLOW if with_flow else _LAST_ROUND):
-        ends, starts = (
-            _measure(
-                detections,
-                (outward == rows).nonzero()[:, 0],
-                inward,
-                spread,
-                from_whole=cost_share >= 1 or gap_share == 1,
-            )
-            for outward, inward in ((following, preceding), (preceding, following))
-        )
-        if cost_share > 1:
-            ends, starts = (side.at(side.full_length.nonzero()[:, 0]) for side in (ends, starts))
-        earlier, later = _best_links(ends, starts, max(1, round(gap_share * max_gap)), cost_share * max_cost, with_flow)
-        following[earlier], preceding[later] = later, earlier
-    first = graph_components(len(rows), rows, following)
+        ends, starts = _both_ends(detections, following, preceding, spread, cost_share >= 1 or gap_share == 1)
+        reach, limit = max(1, round(gap_share * max_gap)), cost_share * max_cost
+        earlier, later, taken = _best_links(ends, starts, reach, limit, with_flow, full_only=cost_share > 1)
+        # Links point onward in the list, so a pair that is not taken changes nothing.
+        following.scatter_reduce_(0, earlier, torch.where(taken, later, earlier), "amax")
+        preceding.scatter_reduce_(0, later, torch.where(taken, earlier, later), "amin")
+    first = preceding
+    for _ in range(len(rows).bit_length()):
+        first = first[first]
     return ((first == rows).cumsum(0) - 1)[first]
+
+
+def _both_ends(
+    detections: Detections, following: Tensor, preceding: Tensor, spread: Tensor, from_whole: bool
+) -> tuple[_Ends, _Ends]:
+    """Each track's end and start, measured in one batch. A start is numbered as its detection plus D."""
+    count = len(following)
+    outward, inward = torch.cat([following, preceding + count]), torch.cat([preceding, following + count])
+    tips = (outward == torch.arange(2 * count, device=outward.device)).nonzero()[:, 0]
+    both, tracks = _measure(detections, tips, inward, spread, from_whole), len(tips) // 2
+    return both.at(slice(tracks)), both.at(slice(tracks, None))
 
 
 def _speed_spread(detections: Detections) -> Tensor:
     """How fast a box may be going before anything is known of it, from a trial round. Time-lapse objects leap."""
     rows = torch.arange(len(detections.frames), device=detections.frames.device)
     single = _measure(detections, rows, rows, detections.boxes.new_full((), _MAX_SPEED_SPREAD))
-    earlier, later = (single.at(index) for index in _best_links(single, single, 1, _SURE_COST, False))
+    *pairs, taken = _best_links(single, single, 1, _SURE_COST, False)
+    earlier, later = (single.at(index) for index in torch.stack(pairs)[:, taken])
     distances = (centres(later.boxes) - centres(earlier.boxes)).norm(dim=1) / area(earlier.boxes).sqrt()
     speeds = torch.cat([distances / (later.frames - earlier.frames), detections.boxes.new_zeros(1)]).sort().values
     return speeds[int(_FAST_SHARE * len(speeds))].clamp(_MIN_SPEED_SPREAD, _MAX_SPEED_SPREAD)
 
 
-def _measure(detections: Detections, rows: Tensor, inward: Tensor, spread: Tensor, from_whole: bool = False) -> _Ends:
+def _measure(detections: Detections, tips: Tensor, inward: Tensor, spread: Tensor, from_whole: bool = False) -> _Ends:
     """``from_whole`` passes over the last boxes of an object that is going behind something: they shrink and slow."""
-    near = _walk(_last_whole(detections, rows, inward) if from_whole else rows, inward, _END_BOXES)
+    count = len(detections.frames)
+    rows = tips % count
+    near = _walk(_last_whole(detections, tips, inward) if from_whole else tips, inward, _END_BOXES) % count
     boxes, times = detections.boxes[near], detections.frames[near]
     size = sides(boxes).sort(1).values[:, _END_BOXES // 2].clamp(min=1)
 
@@ -139,9 +147,10 @@ def _walk(rows: Tensor, inward: Tensor, count: int) -> Tensor:
     return torch.stack(members, 1)
 
 
-def _last_whole(detections: Detections, rows: Tensor, inward: Tensor) -> Tensor:
-    far = _walk(rows, inward, _FAR_BOXES)
-    areas, quality = area(detections.boxes[far]), detections.quality[far]
+def _last_whole(detections: Detections, tips: Tensor, inward: Tensor) -> Tensor:
+    far = _walk(tips, inward, _FAR_BOXES)
+    rows = far % len(detections.frames)
+    areas, quality = area(detections.boxes[rows]), detections.quality[rows]
     whole = areas >= _WHOLE * areas.sort(1).values[:, _FAR_BOXES // 2, None]
     whole &= quality >= _CLEAR * quality.amax(1, keepdim=True)
     return far.gather(1, whole.byte().argmax(1, keepdim=True))[:, 0]
@@ -151,31 +160,20 @@ def _position_variance(size: Tensor) -> Tensor:
     return (_POSITION_NOISE * size + _PIXEL_NOISE).square()
 
 
-def _best_links(ends: _Ends, starts: _Ends, max_gap: int, max_cost: float, with_flow: bool) -> tuple[Tensor, Tensor]:
-    """Pairs ends with starts one to one, the cheapest first, and returns their detections."""
+def _best_links(
+    ends: _Ends, starts: _Ends, max_gap: int, max_cost: float, with_flow: bool, full_only: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The detections of each end and start within reach, and whether they are linked: one to one, cheapest first."""
     # Starts are in order of time, so each end's possible partners are one range of them.
-    reach = torch.where(ends.full_length, max_gap, min(max_gap, _SHORT_GAP))
+    reach = torch.where(ends.full_length, max_gap, 0 if full_only else min(max_gap, _SHORT_GAP))
     first, stop = (torch.searchsorted(starts.frames, ends.frames + ahead, right=True) for ahead in (0, reach))
     end, start = expand_ranges(first, stop)
 
     costs, order = _link_costs(ends.at(end), starts.at(start), with_flow).sort(stable=True)
-    order = order[costs < max_cost]
-    end, start = end[order], start[order]
-    chosen, free = torch.zeros_like(end, dtype=torch.bool), torch.ones_like(end, dtype=torch.bool)
-    while free.any():  # each pass takes the pairs that are each other's cheapest
-        chosen |= _comes_first(end, free, len(ends.rows)) & _comes_first(start, free, len(starts.rows))
-        free = ~(_is_taken(end, chosen, len(ends.rows)) | _is_taken(start, chosen, len(starts.rows)))
-    pairs = chosen.nonzero()[:, 0]
-    return ends.rows[end[pairs]], starts.rows[start[pairs]]
-
-
-def _comes_first(owners: Tensor, free: Tensor, count: int) -> Tensor:
-    places = torch.arange(len(owners), device=owners.device).masked_fill(~free, len(owners))
-    return free & (owners.new_full((count,), len(owners)).scatter_reduce(0, owners, places, "amin")[owners] == places)
-
-
-def _is_taken(owners: Tensor, chosen: Tensor, count: int) -> Tensor:
-    return owners.new_zeros(count).scatter_add(0, owners, chosen.long())[owners] > 0
+    end, start, usable = end[order], start[order], costs < max_cost
+    if full_only:
+        usable &= starts.full_length[start]
+    return ends.rows[end], starts.rows[start], greedy_pairs(end, start, usable, len(ends.rows))
 
 
 def _link_costs(ends: _Ends, starts: _Ends, with_flow: bool) -> Tensor:
@@ -193,11 +191,12 @@ def _link_costs(ends: _Ends, starts: _Ends, with_flow: bool) -> Tensor:
     growth = resized / ((_SIZE_NOISE * size + _PIXEL_NOISE).square() + (_GROWTH_NOISE * gap * size).square() + wander)
     look = (starts.looks - ends.looks).square().mean(1) / _LOOK_NOISE**2
     # Turns and changes of shape have long tails: animals dart, and parts get hidden.
-    costs = position.sum(1) / 2 + turn.sum(1).log1p() / 2 + 2 * (growth.sum(1) / 4).log1p() + look
+    turning = turn.sum(1).log1p() / 2
+    costs = position.sum(1) / 2 + turning + 2 * (growth.sum(1) / 4).log1p() + look
 
     gap = starts.frames - ends.frames
     if with_flow:  # flow says where a box went, however it changed its shape
-        by_overlap = _NO_OVERLAP_COST * (1 - iou(expected, starts.boxes)) + turn.sum(1).log1p() / 2
+        by_overlap = _NO_OVERLAP_COST * (1 - iou(expected, starts.boxes)) + turning
         costs = torch.where(gap == 1, torch.minimum(costs, by_overlap), costs)
     too_far = (gap > _SHORT_GAP) & ~starts.full_length
     return (costs + _GAP_COST * gap.log()).masked_fill(too_far, torch.inf)

@@ -44,22 +44,25 @@ def _path_worth(candidates: Candidates, shifts: Tensor | None, batch: int) -> Te
     """The worth of the best path through each candidate, by dynamic programming both ways, as Tensor[T, N]."""
     boxes, quality = candidates
     memory, jump_cost = _WITHOUT_FLOW if shifts is None else _WITH_FLOW
-    steps: list[Tensor] = []  # [N, N] from each frame to the next
-    for rows in torch.arange(len(boxes) - 1, device=boxes.device).split(batch):
+    pairs = torch.arange(len(boxes) - 1, device=boxes.device).split(batch)
+    steps = boxes.new_empty(len(boxes) - 1, boxes.shape[1], boxes.shape[1])  # from each frame to the next
+    for rows in pairs:
         now, then = boxes[rows, :, None], boxes[rows + 1, None]
         if shifts is None:
             overlap = iou(shift(now, _SLACK * (centres(then) - centres(now))), then)
         else:
             onward, back = shift(now, shifts[rows, :, None, :2]), shift(then, shifts[rows + 1, None, :, 2:])
             overlap = (iou(onward, then) + iou(now, back)) / 2
-        steps += (jump_cost * (overlap - 1)).masked_fill(overlap < _MIN_OVERLAP, -torch.inf)
+        steps[rows] = (jump_cost * (overlap - 1)).masked_fill(overlap < _MIN_OVERLAP, -torch.inf)
 
     gains = quality - _BREAK_EVEN
-    past, future = [gains[0]], [gains[-1]]
-    for frame in range(1, len(gains)):
-        past.append(gains[frame] + steps[frame - 1].add(past[-1][:, None], alpha=memory).amax(0).relu())
-        future.append(gains[-1 - frame] + steps[-frame].add(future[-1], alpha=memory).amax(1).relu())
-    return torch.stack(past) + torch.stack(future[::-1]) - gains
+    ways = torch.stack([gains, gains.flip(0)], 1)  # both directions advance in one loop
+    worth = [ways[0]]
+    for rows in pairs:
+        for step, gain in zip(torch.stack([steps[rows].mT, steps[-1 - rows]], 1), ways[rows + 1], strict=True):
+            worth.append(gain + step.add(worth[-1][:, None], alpha=memory).amax(2).relu())
+    past, future = torch.stack(worth, 1)
+    return past + future.flip(0) - gains
 
 
 def _suppress(ranked: Tensor, usable: Tensor) -> Tensor:
