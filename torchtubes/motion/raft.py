@@ -12,6 +12,19 @@ from torchtubes.runtime.hot import hot
 from torchtubes.runtime.precision import Network
 
 
+class _InstanceNorm(nn.Module):
+    """Unlike ``nn.InstanceNorm2d``, it does not copy channels-last maps to the other layout and back."""
+
+    def __init__(self, eps: float) -> None:
+        super().__init__()
+        self.eps = eps
+
+    def forward(self, maps: Tensor) -> Tensor:
+        centred = maps - maps.mean((2, 3), keepdim=True)
+        variance = centred.float().square().mean((2, 3), keepdim=True)  # squares overflow in float16
+        return centred.mul_((variance + self.eps).rsqrt())
+
+
 class RaftFlow(Network):
     """Flow between consecutive frames, both ways, at half the frames' resolution.
 
@@ -26,6 +39,10 @@ class RaftFlow(Network):
         self.update_block, self.mask_predictor = network.update_block, network.mask_predictor
         self.levels, self.radius = network.corr_block.num_levels, network.corr_block.radius
         self.updates, self.sharpen = updates, sharpen
+        for layer in list(self.encoders.modules()):
+            for name, norm in layer.named_children():
+                if isinstance(norm, nn.InstanceNorm2d) and not (norm.affine or norm.track_running_stats):
+                    setattr(layer, name, _InstanceNorm(norm.eps))
         self.freeze()
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,15 +50,7 @@ class RaftFlow(Network):
 
         Sides must be multiples of 8 and at least 128.
         """
-        features, contexts = self._encode(frames)
-        pyramid = self._correlate(features)
-        size = self.update_block.hidden_state_size
-        contexts = torch.cat([contexts[:-1], contexts[1:]])
-        hidden, context = contexts[:, :size].tanh(), contexts[:, size:].relu()
-        flow = torch.zeros_like(contexts[:, :2], dtype=torch.float32)
-        for _ in range(self.updates):
-            hidden, flow = self._update(pyramid, hidden, context, flow)
-        flow = self._upsample(hidden, flow)
+        flow = self._estimate(*self._encode(frames))
         forward, backward = (sharpen_flow(frames, flow) if self.sharpen else flow).chunk(2)
         return forward, backward
 
@@ -52,6 +61,17 @@ class RaftFlow(Network):
             return self.encoders[0](images), self.encoders[1](images)
 
     @hot
+    def _estimate(self, features: Tensor, contexts: Tensor) -> Tensor:
+        """One graph, because a CUDA graph copies its inputs, and the correlation pyramid is huge."""
+        pyramid = self._correlate(features)
+        size = self.update_block.hidden_state_size
+        contexts = torch.cat([contexts[:-1], contexts[1:]])
+        hidden, context = contexts[:, :size].tanh(), contexts[:, size:].relu()
+        flow = torch.zeros_like(contexts[:, :2], dtype=torch.float32)
+        for _ in range(self.updates):
+            hidden, flow = self._update(pyramid, hidden, context, flow)
+        return self._upsample(hidden, flow)
+
     def _correlate(self, features: Tensor) -> list[Tensor]:
         """All-pairs correlation. Pooling the target's features equals pooling the volume, and is far cheaper."""
         features = features.float()
@@ -63,7 +83,6 @@ class RaftFlow(Network):
             targets = F.avg_pool2d(targets, 2)
         return pyramid
 
-    @hot
     def _update(self, pyramid: list[Tensor], hidden: Tensor, context: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         count, _, height, width = flow.shape
         x, y = (pixel_grid(flow) + flow).transpose(0, 1).reshape(2, -1, 1, 1)
@@ -77,7 +96,6 @@ class RaftFlow(Network):
             hidden, step = self.update_block(hidden, context, torch.cat(lookups, -1).permute(0, 3, 1, 2), flow)
         return hidden, flow + step.float()
 
-    @hot
     def _upsample(self, hidden: Tensor, flow: Tensor) -> Tensor:
         if self.mask_predictor is None:
             return F.interpolate(8 * flow, scale_factor=4.0, mode="bilinear").contiguous()
