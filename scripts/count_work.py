@@ -15,7 +15,7 @@ from torchtubes.bench.timing import TOTAL, time_stages
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.settings import resolve_device
 
-CUDA_CHUNK = 32  # what the default memory budget gives
+CUDA_CHUNK = 192  # what the default memory budget gives the default method; `paper` gets 32
 # 24 objects in rows that pass each other.
 CROWD = [
     SceneObject(path=((x - way, y), (x + way, y)) * 2, size=(0.13, 0.13))

@@ -50,11 +50,11 @@ def test_peak_memory_belongs_to_the_call(device):
 
 def test_only_a_gpu_compiles_and_reduces_precision_unasked(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    assert Plan.choose(CPU).variants(4) == [Variant("float32", 4), Variant("float32", 4, from_file=True)]
-    plan = Plan.choose(torch.device("cuda"), chunks=(8, 32))
-    assert list(map(str, plan.variants(32))) == [
-        *("float32, chunk 32", "bfloat16, chunk 32", "float16, chunk 32", "float16, chunk 8"),
-        *("float16, chunk 32, from the file", "float16, chunk 32, compiled (inductor)"),
+    assert Plan.choose(CPU).variants() == [Variant("float32"), Variant("float32", from_file=True)]
+    plan = Plan.choose(torch.device("cuda"), chunks=(8,))
+    assert list(map(str, plan.variants())) == [
+        *("float32", "bfloat16", "float16", "float16, chunk 8"),
+        *("float16, from the file", "float16, compiled (inductor)"),
     ]
 
 

@@ -79,6 +79,22 @@ def test_the_chunk_size_follows_the_budget_and_does_not_shape_tubes():
     assert_same_tubes(small(clip()), large(clip()), pixels=0.5)
 
 
+def test_on_a_gpu_only_the_stages_known_to_be_light_take_a_whole_window(monkeypatch):
+    monkeypatch.setattr(TubeExtractor, "device", torch.device("cuda"))
+    assert (TubeExtractor("offline").chunk, TubeExtractor("offline", memory_budget_gb=1).chunk) == (192, 50)
+    assert TubeExtractor("offline", proposals=torch.nn.Identity()).chunk == 32
+    assert TubeExtractor("offline").compile().chunk == 32
+
+
+def test_a_flow_of_unknown_size_keeps_to_the_budget_in_a_larger_chunk():
+    flow, lengths = torch.nn.Sequential(TubeExtractor("offline").flow), []
+    flow.register_forward_pre_hook(lambda _, inputs: lengths.append(len(inputs[0])))
+    extractor = TubeExtractor("offline", flow=flow, memory_budget_gb=0.2)
+    extractor.chunk_frames = 192
+    extractor(clip()[:6])
+    assert lengths == [3, 3, 2]
+
+
 def test_boxes_are_in_source_pixels_and_frames_in_source_numbers():
     frames, truth = make_scene(length=24, width=640, height=400, pan=(1, 0))
     done = []

@@ -18,13 +18,14 @@ class Variant:
     """One way to run the extractor."""
 
     precision: str
-    chunk: int
+    chunk: int | None = None  # by default the extractor's own
     from_file: bool = False
     compile: dict[str, Any] | None = None  # torch.compile's options
 
     def __str__(self) -> str:
         compiled = f", compiled ({', '.join(self.compile.values())})" if self.compile else ""
-        return f"{self.precision}, chunk {self.chunk}{', from the file' * self.from_file}{compiled}"
+        chunk = f", chunk {self.chunk}" if self.chunk else ""
+        return f"{self.precision}{chunk}{', from the file' * self.from_file}{compiled}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,17 +67,17 @@ class Plan:
         """Fills the options that are None: with everything on CUDA, and with what is soon done on a CPU."""
         usual: dict[str, Any] = {} if quick else {"decode": True}
         if device.type == "cuda" and not quick:
-            usual |= {"repeats": 5, "chunks": (8, 16, 64), "compile": True}
+            usual |= {"repeats": 5, "chunks": (16, 32, 64), "compile": True}
         if device.type == "cuda" and given.get("preset") != "offline":
             has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
             usual["precisions"] = ("float16",) if quick else ("float32", *["bfloat16"] * has_bfloat16, "float16")
         return cls(device=device, **usual | {name: value for name, value in given.items() if value is not None})
 
-    def variants(self, chunk: int) -> list[Variant]:
-        """Each precision at the extractor's own ``chunk``, then changes to the last of them, one at a time."""
-        rows = [Variant(name, chunk) for name in dict.fromkeys(self.precisions)]
+    def variants(self) -> list[Variant]:
+        """Each precision, then changes to the last of them, one at a time."""
+        rows = [Variant(name) for name in dict.fromkeys(self.precisions)]
         base = rows[-1]
-        rows += [replace(base, chunk=size) for size in dict.fromkeys(self.chunks) if size != chunk]
+        rows += [replace(base, chunk=size) for size in dict.fromkeys(self.chunks)]
         if self.decode:
             rows.append(replace(base, from_file=True))
         if self.compile:

@@ -44,7 +44,6 @@ def run_bench(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> R
         clip = read_clip(plan.video, plan.frames) if plan.video else generate_clip(plan.frames, Path(folder))
         extractor = _build_extractor(plan, announce).to(plan.device)
         report = _empty_report(plan, clip, extractor)
-        base = Variant(plan.precisions[-1], extractor.chunk)
 
         @contextmanager
         def part(title: str) -> Iterator[None]:
@@ -55,14 +54,14 @@ def run_bench(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> R
                 report.failures.append(f"{title}: {type(error).__name__}: {error}")
 
         first = None
-        for variant in plan.variants(base.chunk):
+        for variant in plan.variants():
             with part(str(variant)):
                 row, tubes = measure_row(extractor, variant, clip, plan.repeats)
                 first = tubes if first is None else first
                 report.rows.append(replace(row, accuracy=accuracy(tubes, clip.truth, first)))
         if plan.trace:
             with part("trace"):
-                _write_trace(configure(extractor, base, clip), plan.trace)
+                _write_trace(configure(extractor, Variant(plan.precisions[-1]), clip), plan.trace)
     return report
 
 

@@ -34,8 +34,10 @@ from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
 _PROPOSALS = 100  # of each frame; more adds mostly parts of objects
-_GB_PER_FRAME = 0.1  # RAFT's activations and correlation volumes, both ways, in float32
-_MAX_CHUNK = {"cpu": 4, "cuda": 64}  # on a CPU, larger chunks only fall out of the cache
+_NETWORK_GB = 0.1  # for each frame: RAFT's activations and correlation volumes, both ways, in float32
+_LIGHT_GB = 0.02  # for each frame, in the default method's other stages
+_MAX_NETWORK_CHUNK = 64
+_CPU_CHUNK = 4  # larger chunks only fall out of the cache
 
 
 class TubeExtractor(nn.Module):
@@ -118,8 +120,19 @@ class TubeExtractor(nn.Module):
     @property
     def chunk(self) -> int:
         """How many frames a stage takes at once."""
-        affordable = max(1, int(self.memory_budget_gb / _GB_PER_FRAME))
-        return self.chunk_frames or min(_MAX_CHUNK[self.device.type], 1 << (affordable.bit_length() - 1))
+        if self.chunk_frames:
+            return self.chunk_frames
+        if self.device.type == "cpu":
+            return min(_CPU_CHUNK, self._network_chunk)
+        # Compiled stages pad short chunks, and nothing is known of the memory that a user's stages take.
+        if self.compiler is None and type(self.method) is DefaultMethod and self._custom.keys() <= {"flow"}:
+            return max(1, min(self.method.windowing.frames, int(self.memory_budget_gb / _LIGHT_GB)))
+        return self._network_chunk
+
+    @property
+    def _network_chunk(self) -> int:
+        affordable = max(1, int(self.memory_budget_gb / _NETWORK_GB))
+        return min(_MAX_NETWORK_CHUNK, 1 << (affordable.bit_length() - 1))
 
     def describe(self) -> dict[str, Any]:
         """Everything in the extractor that shapes tubes."""
@@ -200,9 +213,10 @@ class TubeExtractor(nn.Module):
                 yield from part
                 progress(len(part))
 
+        flow_chunk = self.chunk if type(self.flow) is InverseSearchFlow else min(self.chunk, self._network_chunk)
         stitchers = [Stitcher() for _ in readings]
         flow, features = partial(run_finite, self.flow, "flow"), partial(run_finite, self.features, "features")
-        stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, explain)
+        stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, flow_chunk, explain)
         windowing = self.method.windowing
         stream = frames()
         if windowing.idle_contrast is not None:

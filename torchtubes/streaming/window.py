@@ -25,6 +25,7 @@ class Stages(NamedTuple):
     features: Callable[[Tensor, Tensor], Tensor]
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     chunk: int  # frames per call of a stage
+    flow_chunk: int  # pairs per call of the flow, which may need far more memory
     explain: Callable[[Any], None] | None = None  # takes what a method has to say of a window
 
     def random_order(self, count: int, device: torch.device) -> Tensor:
@@ -33,11 +34,11 @@ class Stages(NamedTuple):
 
     def flows(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """From each frame to the next, and from that one back: Tensor[T - 1, 2, H/2, W/2] each, in frame pixels."""
-        pairs = len(frames) - 1
+        pairs, chunk = len(frames) - 1, self.flow_chunk
         with stage("flow"):
             parts = [
-                self.flow(pad_for_compiler(frames[start : start + self.chunk + 1], self.chunk + 1))
-                for start in range(0, pairs, self.chunk)
+                self.flow(pad_for_compiler(frames[start : start + chunk + 1], chunk + 1))
+                for start in range(0, pairs, chunk)
             ]
         forward, backward = (torch.cat(flows)[:pairs] for flows in zip(*parts, strict=True))
         return forward, backward

@@ -19,6 +19,7 @@ _MIN_QUALITY = 0.15
 _SAME_BOX = 0.85  # IoU
 _OUTLINE_SHARE = 0.15  # of the quality, earned by matching a proposal
 _SPLIT_SHARE = 0.7  # of the quality, which goes to the whole or to its halves
+_PAIRS_AT_ONCE = 2**26  # of blobs, which in snow or rain number thousands in a frame
 
 
 class Candidates(NamedTuple):
@@ -36,9 +37,11 @@ def find_candidates(evidence: Evidence, chunk: int, settings: DefaultSettings) -
         # Whether pixels belong together is judged generously, but only the solid ones set the box.
         cores = (solid > _CORE).expand_as(masks)
         blobs = stride * component_boxes(masks.flatten(0, 1), cores.flatten(0, 1), settings.min_object_pixels)
-        proposals = None if evidence.proposals is None else evidence.proposals[rows]
-        wholes = _consensus(blobs.unflatten(0, masks.shape[:2]), proposals)
-        found.append(_with_halves(wholes, torch.cat([probability, solid], 1), stride, settings.max_splits))
+        blobs, maps = blobs.unflatten(0, masks.shape[:2]), torch.cat([probability, solid], 1)
+        batch = max(1, _PAIRS_AT_ONCE // (blobs.shape[1] * blobs.shape[2]) ** 2)
+        for part in (slice(first, first + batch) for first in range(0, len(blobs), batch)):
+            wholes = _consensus(blobs[part], None if evidence.proposals is None else evidence.proposals[rows][part])
+            found.append(_with_halves(wholes, maps[part], stride, settings.max_splits))
     width = max(part.quality.shape[1] for part in found)
     boxes = torch.cat([F.pad(part.boxes, (0, 0, 0, width - part.boxes.shape[1])) for part in found])
     return Candidates(boxes, torch.cat([F.pad(part.quality, (0, width - part.quality.shape[1])) for part in found]))
