@@ -27,7 +27,7 @@ WALKER = (592, 153, 616, 234)
 
 def basketball(data: Path) -> None:
     truth = read_truth(data / "tracking" / "basketball.txt")
-    for preset in ("default", "paper"):
+    for preset in ("offline", "paper"):
         tubes = torchtubes.discover(data / "tracking" / "basketball.mp4", PLAYER, preset=preset)
         scores = score_tubes(tubes[0], truth)
         print(f"basketball, {preset}: IoU over 0.5 in {scores.tracked:.3f}, centre error {scores.centre_error:.1f} px")

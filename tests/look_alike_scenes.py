@@ -8,10 +8,10 @@ from torchtubes.ops.boxes import iou
 SIDE = 24
 
 
-def squares(paths, length, *, size=(160, 224), pan=0, wall=None, texture=80, seed=0):
+def squares(paths, length, *, size=(160, 224), pan=0, wall=None, texture=80, seed=0, world_seed=None):
     """Each path is (x, y, dx, dy) in the world, which the camera crosses at ``pan`` pixels a frame.
 
-    ``wall`` is a box of the picture that hides what passes behind it.
+    ``wall`` is a box of the picture that hides what passes behind it. ``world_seed`` changes all but the squares.
 
     Returns:
         Frames (uint8 Tensor[T, 3, H, W]) and boxes (Tensor[K, T, 4]), also where they are hidden or outside.
@@ -19,6 +19,8 @@ def squares(paths, length, *, size=(160, 224), pan=0, wall=None, texture=80, see
     generator = torch.Generator().manual_seed(seed)
     height, width = size
     pattern = 255 * F.interpolate(torch.rand(1, 3, 4, 4, generator=generator), (SIDE, SIDE))[0]
+    if world_seed is not None:
+        generator.manual_seed(world_seed)
     shape = height, width + pan * length
     coarse = torch.rand(1, 3, shape[0] // 8, shape[1] // 8, generator=generator)
     world = 80 + texture * F.interpolate(coarse, shape, mode="bicubic")[0]

@@ -3,16 +3,22 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchtubes.appearance.dino import DinoTokens
+from torchtubes.discovery.default.method import DefaultMethod
 from torchtubes.discovery.marks import check_box, choose_mark
+from torchtubes.discovery.paper.method import PaperMethod
 from torchtubes.discovery.pipeline import discover_tubes
 from torchtubes.discovery.settings import SPRING, THRESHOLDS, DiscoverySettings
+from torchtubes.discovery.shots import frames_up_to
 from torchtubes.errors import InputError
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.video import VideoSource, open_video
+from torchtubes.io.weights import DINO, load_dino
 from torchtubes.settings import resolve_device
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
@@ -63,22 +69,26 @@ def discover(
     seed: int = 0,
     device: str | torch.device | None = None,
     decoder: str = "pyav",
+    start_seconds: float | None = None,
+    end_seconds: float | None = None,
+    stride: int = 1,
     progress: Callable[[int], None] | None = None,
 ) -> Tubes:
-    """Follows one marked object and its look-alikes through the whole video. The marked object's tube is first.
+    """Follows one marked object and its look-alikes through a video. The marked object's tube is first.
 
     Args:
         box: x1, y1, x2, y2 in pixels, or "auto" to start from the best tube that ``extract`` finds.
-        frame: the frame that ``box`` is in, from 0. By default the first, or for "auto" the clearest.
-        preset: "default", "paper" or "offline". Only "auto" needs weights, and then not with "offline".
-        prune: end, and do not keep, the tubes of objects that do not move with the marked one.
+        frame: the frame that ``box`` is in, from 0. By default the first that is processed, or for "auto" the clearest.
+        preset: "default", "paper" or "offline". "default" needs weights, and so does "paper" with "auto".
+        prune: do not keep the tubes of objects that do not move with the marked one.
         threshold: the score that a look-alike needs, where the marked object has about 1.
         max_objects: the most objects followed at once.
         spring, learn_springs, prune_each_step: for "paper": the stiffness λ; learning the springs' rest offsets
             in place of resetting them; comparing every step's direction in place of each window's.
-        weights: a folder of weights, as for ``extract``.
+        weights, start_seconds, end_seconds, stride: as for ``extract``.
         progress: called with each number of newly processed frames. "auto" processes every frame twice.
     """
+    span: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
     settings = DiscoverySettings(
         preset=preset,
         prune=prune,
@@ -88,24 +98,37 @@ def discover(
         spring=spring,
         learn_springs=learn_springs,
         prune_each_step=prune_each_step,
+        **span,
     )
     if frame is not None and not (isinstance(frame, int) and frame >= 0):
         raise InputError(f"The marked frame must be a whole number, counted from 0, got {frame!r}.")
     target = resolve_device(video.device if device is None and isinstance(video, Tensor) else device)
-    opened, extraction, trusted = open_video(video, decoder=decoder), None, True
+    opened, extraction, trusted = open_video(video, decoder=decoder, **span), None, True
+    earlier = frames_up_to(opened, frame)
     if isinstance(box, str) and box.strip().lower() == "auto":
         found = extract(
-            video, preset=preset, weights=weights, seed=seed, device=target, decoder=decoder, progress=progress
+            video, preset=preset, weights=weights, seed=seed, device=target, decoder=decoder, progress=progress, **span
         )
         (box, frame, trusted), extraction = choose_mark(found, frame), found.settings
-    mark, frame = check_box(box, opened.info.width, opened.info.height), frame or 0
+        earlier = found.frames[found.frames <= frame].tolist()
+    mark = check_box(box, opened.info.width, opened.info.height)
 
-    tubes = discover_tubes(opened, mark, frame, settings, target, progress or (lambda _: None))
+    dino, hashes = None, {}
+    if preset == "default":
+        network, hashes[DINO] = load_dino(weights)
+        dino = DinoTokens(network).to(target)
+    corners = torch.tensor(mark, dtype=torch.float32, device=target)
+    method = (
+        PaperMethod(corners, opened.info, settings)
+        if preset == "paper"
+        else DefaultMethod(corners, opened.info, settings, dino)
+    )
+    tubes = discover_tubes(opened, earlier, method, target, progress or (lambda _: None))
     if not trusted:
         note = "the extracted tube that discovery started from is not good enough to keep"
         tubes = replace(
             tubes, keep=torch.zeros_like(tubes.keep), notes=dict.fromkeys(tubes.ids.tolist(), note) | tubes.notes
         )
-    run = {"box": list(mark), "frame": frame, "extraction": extraction}
+    run = {"box": list(mark), "frame": earlier[-1], "extraction": extraction, "weights": hashes}
     run |= {"version": __version__, "device": str(target), "decoder": decoder}
     return replace(tubes, settings=asdict(settings) | run).to(video.device if isinstance(video, Tensor) else "cpu")

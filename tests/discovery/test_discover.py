@@ -5,21 +5,30 @@ import pytest
 import torch
 from device_check import strict_devices
 from look_alike_scenes import follow, squares
+from small_dino import small_network
 from torchvision.transforms.v2.functional import to_pil_image
 from torchvision.tv_tensors import BoundingBoxes
 
 import torchtubes
 from torchtubes.cli import main
 from torchtubes.demo.scene import SceneObject, make_scene
-from torchtubes.discovery import reading
+from torchtubes.discovery import shots
 from torchtubes.errors import InputError
 from torchtubes.io.video import open_video
+from torchtubes.io.video.writer import write_mp4
 from torchtubes.ops.boxes import iou
+from torchtubes.samples import Selection, select_samples
 
 both_methods = pytest.mark.parametrize("preset", ["offline", "paper"])
 TEXTURE = {"offline": 80, "paper": 0}  # the paper's padded boxes hold on to a textured background
 FLOCK = [(x, y, 2, 0) for x in (14, 70) for y in (12, 66, 122)]
 STRAYS = [(186, 12, -2, 0), (160, 56, 0, 2), (186, 124, 0, 0)]
+
+
+@pytest.fixture(autouse=True)
+def small_weights(monkeypatch):
+    network = small_network()
+    monkeypatch.setattr("torchtubes.api.load_dino", lambda _: (network, "small"))
 
 
 @both_methods
@@ -32,7 +41,10 @@ def test_those_that_move_with_the_marked_one_are_kept_and_the_rest_pruned(device
     assert sorted(objects[:6]) == [0, 1, 2, 3, 4, 5]
     assert sorted(objects[6:]) == [6, 7, 8]
     assert tubes.keep.tolist() == [True] * 6 + [False] * 3
-    assert tubes.visible.sum(1).tolist() == [14] * 6 + [7] * 3
+    assert tubes.visible.all()
+    samples = select_samples(tubes.to("cpu"), Selection())
+    assert (samples.frames == 13).sum() == 6
+    assert (samples.unsure_frames == 13).sum() == 3
     assert all("pruned at frame 6" in tubes.notes[tube_id] for tube_id in (7, 8, 9))
     assert overlaps.min() > (0.25 if preset == "paper" else 0.8)  # the paper pads boxes by 10 pixels
 
@@ -48,7 +60,7 @@ def test_without_pruning_two_that_cross_keep_their_identities(preset):
 
 def test_identities_survive_one_passing_right_behind_the_other():
     frames, boxes = squares([(30, 60, 4, 0), (150, 60, -4, 0)], 30)
-    tubes = torchtubes.discover(frames, boxes[0, 0], prune=False)
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline", prune=False)
     objects, overlaps = follow(tubes, boxes)
     assert objects == [0, 1]
     assert overlaps.min() > 0.8
@@ -69,14 +81,14 @@ def test_springs_keep_identical_objects_apart():
 def test_directions_are_compared_after_removing_the_cameras_motion():
     # The camera follows the first two, so they stand still in the picture and the parked one seems to move.
     frames, boxes = squares([(40, 20, 3, 0), (40, 100, 3, 0), (170, 60, 0, 0)], 14, pan=3)
-    tubes = torchtubes.discover(frames, boxes[0, 0])
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline")
     assert follow(tubes, boxes)[0] == [0, 1, 2]
     assert tubes.keep.tolist() == [True, True, False]
 
 
 def test_a_hidden_object_has_no_box_and_returns_to_its_own_tube():
     frames, boxes = squares([(20, 60, 4, 0)], 42, wall=(80, 30, 140, 120))
-    tubes = torchtubes.discover(frames, boxes[0, 0])
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline")
     assert len(tubes) == 1
     assert not tubes.visible[0, 16:24].any()
     assert iou(tubes.boxes[0, 36:], boxes[0, 36:]).min() > 0.7
@@ -84,7 +96,7 @@ def test_a_hidden_object_has_no_box_and_returns_to_its_own_tube():
 
 def test_a_tube_ends_when_its_object_leaves_and_a_later_arrival_gets_a_new_one():
     frames, boxes = squares([(150, 20, 5, 0), (-130, 100, 5, 0)], 43)
-    tubes = torchtubes.discover(frames, boxes[0, 0])
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline")
     objects, overlaps = follow(tubes, boxes)
     assert objects == [0, 1]
     assert overlaps.min() > 0.7
@@ -102,14 +114,14 @@ def test_the_box_follows_a_change_of_scale():
         for z in zooms.tolist()
     ]
     clip = torch.cat([torch.nn.functional.interpolate(view, (160, 224), mode="bilinear") for view in views])
-    left, top, right, bottom = torchtubes.discover(clip, boxes[0, 0]).boxes[0, -1].tolist()
+    left, top, right, bottom = torchtubes.discover(clip, boxes[0, 0], preset="offline").boxes[0, -1].tolist()
     assert (right - left, bottom - top) == pytest.approx((24 * 1.6, 24 * 1.6), rel=0.12)
 
 
 @both_methods
 @pytest.mark.parametrize("frame", [4, 13])
 def test_a_later_mark_is_followed_both_ways(preset, frame, monkeypatch):
-    monkeypatch.setattr(reading, "_PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr(shots, "_PIXELS_AT_ONCE", 1)
     frames, boxes = squares([(20, 30, 3, 1)], 14)
     counts = []
     tubes = torchtubes.discover(frames, boxes[0, frame], frame=frame, preset=preset, progress=counts.append)
@@ -118,18 +130,70 @@ def test_a_later_mark_is_followed_both_ways(preset, frame, monkeypatch):
     assert sum(counts) == 14
 
 
+@pytest.mark.parametrize("frame", [2, 10])
+def test_no_tube_crosses_a_cut_and_look_alikes_are_found_beyond_it(frame):
+    frames, boxes = squares([(20, 30, 3, 0)], 14, size=(96, 128))
+    frames[7:], boxes[:, 7:] = squares([(90, 60, -3, 0)], 7, size=(96, 128), world_seed=1)
+    tubes = torchtubes.discover(frames, boxes[0, frame], frame=frame, preset="offline")
+    own_shot = (torch.arange(14) < 7) == (frame < 7)
+    assert torch.equal(tubes.visible, torch.stack([own_shot, ~own_shot]))
+    assert follow(tubes, boxes)[1].min() > 0.7
+    assert "at a cut" in tubes.notes[1]
+
+
+@both_methods
+def test_a_time_range_and_a_stride_choose_the_frames(preset, tmp_path):
+    frames, boxes = squares([(10, 30, 2, 0)], 24, size=(96, 128))
+    write_mp4(tmp_path / "clip.mp4", ((t / 10, f.permute(1, 2, 0).numpy()) for t, f in enumerate(frames)), fps=10)
+    span = {"preset": preset, "start_seconds": 0.5, "end_seconds": 2.0, "stride": 3}
+    tubes = torchtubes.discover(tmp_path / "clip.mp4", boxes[0, 11], frame=11, **span)
+    assert tubes.frames.tolist() == [5, 8, 11, 14, 17]
+    assert tubes.timestamps.tolist() == pytest.approx([0.5, 0.8, 1.1, 1.4, 1.7])
+    assert iou(tubes.boxes[0], boxes[0, tubes.frames]).min() > 0.7
+    for frame, message in [(2, "frames are 5 on"), (23, "frames are 5 to 17"), (12, "such as 11")]:
+        with pytest.raises(InputError, match=message):
+            torchtubes.discover(tmp_path / "clip.mp4", boxes[0, 11], frame=frame, **span)
+
+
+def test_an_object_that_the_camera_follows_in_a_fast_pan_is_held():
+    frames, boxes = squares([(60, 40, 20, 0)], 8, size=(96, 160), pan=20)
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline", max_objects=1)
+    assert iou(tubes.boxes[0], boxes[0]).min() > 0.7
+
+
+@pytest.mark.parametrize("preset", ["offline", "default"])
+def test_an_object_that_fades_away_is_known_as_lost(preset):
+    frames, boxes = squares([(40, 30, 1, 0)], 31, size=(96, 128))
+    gone = ((torch.arange(31) - 6) / 12).clamp(0, 1)[:, None, None, None]
+    frames = frames.float().lerp(squares([], 31, size=(96, 128))[0].float(), gone).byte()
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset=preset, max_objects=1)
+    assert tubes.visible[0, :7].all()
+    assert not tubes.visible[0, 19:].any()
+    assert "lost from sight" in tubes.notes[1]
+
+
+def test_the_default_preset_finds_look_alikes_and_records_its_weights(device):
+    frames, boxes = squares([(20, 10, 2, 0), (70, 60, 2, 0)], 13, size=(96, 128))
+    with strict_devices():
+        tubes = torchtubes.discover(frames.to(device), boxes[0, 0])
+    objects, overlaps = follow(tubes, boxes)
+    assert objects[:2] == [0, 1]
+    assert overlaps[:2].min() > 0.7
+    assert tubes.settings["weights"] == {"dinov2_small": "small"}
+
+
 def test_frames_are_let_go(monkeypatch):
     frames, boxes = squares([(20, 20, 0, 0)], 1, size=(64, 64))
-    alive, counts, stack = weakref.WeakValueDictionary(), [], reading.Reader._blocks
+    alive, counts, blocks = weakref.WeakValueDictionary(), [], shots._blocks
 
-    def watched(self, source):
-        for number, block in enumerate(stack(self, source)):
-            alive[number] = block
+    def watched(source):
+        for number, block in enumerate(blocks(source)):
+            alive[number] = block.frames
             counts.append(len(alive))
             yield block
 
-    monkeypatch.setattr(reading.Reader, "_blocks", watched)
-    torchtubes.discover(frames.expand(120, -1, -1, -1), boxes[0, 0])
+    monkeypatch.setattr(shots, "_blocks", watched)
+    torchtubes.discover(frames.expand(102, -1, -1, -1), boxes[0, 0], preset="offline")
     assert 1 < max(counts) <= 14 < len(counts)
 
 
@@ -226,7 +290,19 @@ def test_the_command_writes_tubes_that_export_takes_and_spares_a_namesake(tmp_pa
         folder.mkdir(parents=True)
         for number, frame in enumerate(squares([(10, 10, 2, 0), (60, 60, -2, 0)], 8, size=(96, 96), seed=seed)[0]):
             to_pil_image(frame).save(folder / f"{number}.png")
-        run("discover", folder, "--box", "14,10,38,34", "--frame", 2, "--no-prune", "--out", tmp_path / "out")
+        run(
+            "discover",
+            folder,
+            "--box",
+            "14,10,38,34",
+            "--frame",
+            2,
+            "--no-prune",
+            "--preset",
+            "offline",
+            "--out",
+            tmp_path / "out",
+        )
 
     assert len(list((tmp_path / "out").iterdir())) == 2
     tubes = torchtubes.Tubes.load(tmp_path / "out" / "clip.tubes.json")

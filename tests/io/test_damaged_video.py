@@ -139,11 +139,12 @@ def test_decord_is_not_given_a_file_that_is_known_to_be_damaged(lossy):
         open_video(lossy, decoder="decord")
 
 
-def test_discovery_stays_between_losses(lossy):
+def test_the_marked_object_is_not_followed_across_a_loss(lossy):
     tubes = torchtubes.discover(lossy, (2, 2, 34, 30), frame=19, preset="offline")
-    assert (tubes.frames.tolist(), tubes.video.damaged) == (list(range(16, LENGTH)), ((10, 16),))
-    assert tubes.boxes[0, 3].tolist() == pytest.approx([2, 2, 34, 30], abs=1)
-    assert tubes.timestamps[3] == pytest.approx(1.9)
+    assert (tubes.frames.tolist(), tubes.video.damaged) == ([*range(10), *range(16, LENGTH)], ((10, 16),))
+    assert not tubes.visible[0, :10].any()
+    assert tubes.boxes[0, 13].tolist() == pytest.approx([2, 2, 34, 30], abs=1)
+    assert tubes.timestamps[13] == pytest.approx(1.9)
     for frame in (11, 15):
         with pytest.raises(InputError, match=f"damaged in frame {frame}"):
             torchtubes.discover(lossy, (2, 2, 34, 30), frame=frame, preset="offline")

@@ -26,6 +26,9 @@ def discover(
     weights: options.Weights = None,
     device: options.Device = None,
     decoder: options.Decoder = "pyav",
+    start: options.Start = None,
+    end: options.End = None,
+    stride: options.Stride = 1,
     seed: options.Seed = 0,
     replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
@@ -40,7 +43,7 @@ def discover(
     from torchtubes.progress import progress_bar
     from torchtubes.settings import describe_device, resolve_device
 
-    frames = open_video(video, decoder=decoder).expected_frames
+    frames = open_video(video, decoder=decoder, start_seconds=start, end_seconds=end, stride=stride).expected_frames
     check_writable(out)
     target = resolve_device(device)
     typer.echo(f"Using {describe_device(target)}.", err=True)
@@ -57,6 +60,9 @@ def discover(
             seed=seed,
             device=target,
             decoder=decoder,
+            start_seconds=start,
+            end_seconds=end,
+            stride=stride,
             progress=advance,
         )
     source = absolute(video)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes
 
-from torchtubes.discovery.patches import sizes_of
 from torchtubes.errors import InputError
+from torchtubes.ops.boxes import sides
 from torchtubes.tubes import Tubes
 
 MIN_SIDE = 8
@@ -64,20 +64,19 @@ def choose_mark(tubes: Tubes, frame: int | None) -> tuple[Box, int, bool]:
         The box, its frame, and whether its tube is kept.
     """
     info = tubes.video
-    if frame is not None and frame >= info.frames:
-        raise InputError(f"The video has no frame {frame}: its frames are 0 to {info.frames - 1}.")
-    boxes, sizes = tubes.boxes, sizes_of(tubes.boxes)
-    usable = tubes.visible & (sizes >= MIN_SIDE).all(2)
+    found = tubes.sparse
+    usable = (sides(found.boxes) >= MIN_SIDE).all(1)
     if frame is not None:
-        usable &= tubes.frames == frame
+        usable &= tubes.frames[found.columns] == frame
     if not usable.any():
         where = "" if frame is None else f" in frame {frame}"
         raise InputError(f"Found no moving object{where} to start from. Mark one with a box X1,Y1,X2,Y2.")
-    row = int(usable.any(1).int().argmax())
-    boxes, shapes = boxes[row, usable[row]], sizes[row, usable[row]].log()
+    row = int(found.rows[usable][0])
+    own = found[usable & (found.rows == row)]
+    boxes, shapes = own.boxes, sides(own.boxes).log()
     # A box of an unusual size, or at the frame's edge, tends to hold two objects or part of one.
     oddness = (shapes - shapes.quantile(0.5, dim=0)).abs().sum(1)
     cut_off = (boxes[:, :2] < 2).any(1) | (boxes[:, 2] > info.width - 2) | (boxes[:, 3] > info.height - 2)
-    best = int((tubes.box_scores[row, usable[row]] - oddness - cut_off.float()).argmax())
+    best = int((own.box_scores - oddness - cut_off.float()).argmax())
     x1, y1, x2, y2 = boxes[best].tolist()
-    return (x1, y1, x2, y2), int(tubes.frames[usable[row]][best]), bool(tubes.keep[row])
+    return (x1, y1, x2, y2), int(tubes.frames[own.columns[best]]), bool(tubes.keep[row])

@@ -1,4 +1,4 @@
-"""Boxes as centres and sizes, and the patches under them."""
+"""Boxes from centres and sizes, and the patches under them."""
 
 from functools import lru_cache
 from typing import Any
@@ -9,14 +9,6 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
 from torchtubes.ops.kernels import grid_sample
-
-
-def centres_of(boxes: Tensor) -> Tensor:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
-
-
-def sizes_of(boxes: Tensor) -> Tensor:
-    return boxes[..., 2:] - boxes[..., :2]
 
 
 def boxes_at(centres: Tensor, sizes: Tensor) -> Tensor:

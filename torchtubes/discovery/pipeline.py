@@ -1,46 +1,51 @@
 """From a marked box to tubes: one of the two methods, run outwards from the marked frame."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 
 from torchtubes.discovery.default.method import DefaultMethod
-from torchtubes.discovery.ledger import Ledger
-from torchtubes.discovery.marks import Box
 from torchtubes.discovery.paper.method import PaperMethod
-from torchtubes.discovery.reading import Reader
-from torchtubes.discovery.settings import DiscoverySettings
+from torchtubes.discovery.shots import Backwards, Shot, shots
+from torchtubes.discovery.trails import to_tubes
 from torchtubes.io.video import Video
+from torchtubes.streaming.feed import Reading
 from torchtubes.tubes import Tubes
+
+_AT_CUT = {1: "ends at a cut or at damage", -1: "begins at a cut or after damage"}
 
 
 def discover_tubes(
     video: Video,
-    box: Box,
-    frame: int,
-    settings: DiscoverySettings,
+    earlier: list[int],
+    method: DefaultMethod | PaperMethod,
     device: torch.device,
     progress: Callable[[int], None],
 ) -> Tubes:
-    reader, ledger = Reader(video, frame, device, progress), Ledger(frame)
-    passes = [(1, reader.forwards), (-1, reader.backwards)][: 2 if frame else 1]
+    """``earlier`` holds the frames to process up to the marked one, which is its last."""
+    mark = first = last = earlier[-1]
+    forwards = Reading(video, size=method.size)
+    passes = [(1, forwards)]
+    if len(earlier) > 1:
+        passes.append((-1, Reading(Backwards(video, earlier), size=method.size)))
     # The first pass also studies the marked object, so it takes the longer side.
-    if (video.expected_frames or 0) / 2 < frame < (video.expected_frames or 0):
+    if 2 * len(earlier) > (video.expected_frames or 0) > 0:
         passes.reverse()
 
+    def noted(shot: Shot) -> Shot:
+        nonlocal first, last
+        for block in shot:
+            first, last = min(first, *block.numbers), max(last, *block.numbers)
+            yield block
+
+    progress(1)
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        generator = torch.Generator().manual_seed(settings.seed)  # on the CPU, so that every device draws alike
-        kind = PaperMethod if settings.preset == "paper" else DefaultMethod
-        method = kind(torch.tensor(box, dtype=torch.float32, device=device), settings, ledger, generator)
-        for direction, blocks in passes:
-            ledger.rewind(direction)
-            method.follow(blocks())
-        tubes = ledger.tubes(video.info, method.min_score, device)
-    times = [reader.timestamps[index] for index in reader.span] if reader.timestamps else None
-    return replace(
-        tubes,
-        sparse=replace(tubes.sparse, columns=tubes.sparse.columns - reader.span.start),
-        frames=tubes.frames[reader.span.start : reader.span.stop],
-        timestamps=None if times is None else tubes.scores.new_tensor(times, dtype=torch.float64),
-    )
+        for direction, reading in passes:
+            for number, shot in enumerate(shots(reading, mark, device, progress)):
+                if number == 0:
+                    method.follow(noted(shot), direction)
+                    continue
+                method.trails[0].endings.setdefault(direction, _AT_CUT[direction])
+                if isinstance(method, DefaultMethod) and method.seeks_others:
+                    method.search(noted(shot), direction)
+        return to_tubes(method.trails, method.min_score, forwards, range(first, last + 1))

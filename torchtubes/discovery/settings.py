@@ -22,6 +22,9 @@ class DiscoverySettings:
     spring: float
     learn_springs: bool
     prune_each_step: bool
+    start_seconds: float | None
+    end_seconds: float | None
+    stride: int
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:

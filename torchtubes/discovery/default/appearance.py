@@ -59,7 +59,7 @@ def respond(filters: Tensor, appearance: Tensor) -> Tensor:
 
 def colour_histograms(patches: Tensor, layout: Layout) -> Tensor:
     """The colours in and around the object at the centre of each search patch, as Tensor[K, 2, bins]."""
-    bins = _colour_bins(patches)
+    bins = _colour_bins(patches[..., ::2, ::2])
     x, y = (pixel_grid(bins) + 0.5) * (2 / CELL) - SEARCH_MARGIN
     x, y = 2 * x / layout.columns - 1, 2 * y / layout.rows - 1
     # Whole-number weights add up to the same sum in any order.
@@ -72,11 +72,22 @@ def colour_histograms(patches: Tensor, layout: Layout) -> Tensor:
 
 def colour_likelihood(histograms: Tensor, patches: Tensor) -> Tensor:
     """How much more each cell's colours belong to the object than to its surroundings, as Tensor[K, 1, h, w]."""
+    return F.avg_pool2d(pixel_likelihood(histograms, patches[..., ::2, ::2])[:, None], CELL // 2)
+
+
+def pixel_likelihood(histograms: Tensor, patches: Tensor) -> Tensor:
+    """The same for each pixel, as Tensor[K, H, W]."""
     bins = _colour_bins(patches)
     shares = histograms[:, 0] / (histograms.sum(1) + 1e-4)
-    return F.avg_pool2d(shares.gather(1, bins.flatten(1)).view_as(bins)[:, None], CELL // 2)
+    return shares.gather(1, bins.flatten(1)).view_as(bins)
+
+
+def colour_similarity(first: Tensor, second: Tensor) -> Tensor:
+    """The Bhattacharyya coefficients of two sets of objects' colours, less their surroundings', as Tensor[K, M]."""
+    own = [F.normalize(part[:, 0].square() / (part.sum(1) + 1e-4), p=1).sqrt() for part in (first, second)]
+    return own[0] @ own[1].T
 
 
 def _colour_bins(patches: Tensor) -> Tensor:
-    red, green, blue = (patches[:, :3, ::2, ::2] * _LEVELS).long().clamp(0, _LEVELS - 1).unbind(1)
+    red, green, blue = (patches[:, :3] * _LEVELS).long().clamp(0, _LEVELS - 1).unbind(1)
     return (red * _LEVELS + green) * _LEVELS + blue

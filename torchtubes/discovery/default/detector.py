@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchtubes.discovery.default.examples import Example
 from torchtubes.discovery.default.features import CELL, MARGIN, Cells, Layout, describe
-from torchtubes.discovery.patches import centres_of, resize, sizes_of
-from torchtubes.ops.boxes import iom, iou, take
+from torchtubes.discovery.patches import resize
+from torchtubes.ops.boxes import centres, iom, iou, sides, take
 from torchtubes.ops.images import pixel_grid
 from torchtubes.ops.kernels import pad_edges
 from torchtubes.ops.svm import train_svms
@@ -41,16 +41,16 @@ class Detector:
         foreground = foreground.mean(0, keepdim=True)
         outline = foreground * F.pad(pool.new_ones(layout), (MARGIN,) * 4)
         # Foreground that spills over a long side counts less: that is where neighbours stand.
-        sides = pool.new_zeros(4, *outline.shape[1:])
-        sides[0, :, 0, 1:-1] = sides[1, :, -1, 1:-1] = min(layout) / layout.columns**2
-        sides[2, :, 1:-1, 0] = sides[3, :, 1:-1, -1] = min(layout) / layout.rows**2
-        self.outline_energy, self.usual_spill = outline.square().sum(), F.conv2d(foreground, sides)
+        rims = pool.new_zeros(4, *outline.shape[1:])
+        rims[0, :, 0, 1:-1] = rims[1, :, -1, 1:-1] = min(layout) / layout.columns**2
+        rims[2, :, 1:-1, 0] = rims[3, :, 1:-1, -1] = min(layout) / layout.rows**2
+        self.outline_energy, self.usual_spill = outline.square().sum(), F.conv2d(foreground, rims)
 
         # One convolution over appearance, foreground and its square is faster than one for each.
         self.kernels = pool.new_zeros(7, groups[0].shape[1] + 2, *outline.shape[2:])
         self.kernels[0, :-2] = self.template
         self.kernels[1, -1] = 1
-        self.kernels[2:, -2:-1] = torch.cat([outline, sides])
+        self.kernels[2:, -2:-1] = torch.cat([outline, rims])
 
     def score(self, cells: Cells, scale: Tensor | None = None) -> Tensor:
         """Slides over ``cells``; returns Tensor[N, h, w].
@@ -100,14 +100,14 @@ class Detector:
         rows, columns = self.layout
         for step in ([0.35 / columns, 0] * 2, [0, 0.35 / rows] * 2, [-0.05, -0.05, 0.05, 0.05]):
             moves = boxes.new_tensor([[0], [-1], [1]]) * boxes.new_tensor(step)
-            trials = boxes[:, None] + moves * sizes_of(boxes).repeat(1, 2)[:, None]
-            scales = sizes_of(trials)[..., 0].view(-1, 1, 1, 1) / self.size[0]
+            trials = boxes[:, None] + moves * sides(boxes).repeat(1, 2)[:, None]
+            scales = sides(trials)[..., 0].view(-1, 1, 1, 1) / self.size[0]
             scores, best = self.score(describe(self._cut(image, trials.flatten(0, 1))), scales).view(-1, 3).max(1)
             boxes = take(trials, best[:, None])[:, 0]
         return boxes, scores
 
     def _cut(self, image: Tensor, boxes: Tensor) -> Tensor:
-        return self.layout.cut(image, centres_of(boxes), sizes_of(boxes), MARGIN)
+        return self.layout.cut(image, centres(boxes), sides(boxes), MARGIN)
 
 
 def _unsuppressed(clashes: Tensor) -> Tensor:

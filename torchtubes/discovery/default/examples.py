@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchtubes.discovery.default.features import MARGIN, Layout, describe
-from torchtubes.discovery.patches import boxes_at, centres_of, extent_of, sizes_of
-from torchtubes.ops.boxes import iou
+from torchtubes.discovery.patches import boxes_at, extent_of
+from torchtubes.ops.boxes import centres, iou, sides
 
 _POSITIVES, _MISFITS, _NEGATIVES = 8, 24, 120
 
@@ -21,19 +21,19 @@ class Example(NamedTuple):
 
 def draw_example(image: Tensor, box: Tensor, layout: Layout, generator: torch.Generator, repeats: int = 1) -> Example:
     def cut(boxes: Tensor) -> Tensor:
-        return layout.cut(image, centres_of(boxes), sizes_of(boxes), MARGIN)
+        return layout.cut(image, centres(boxes), sides(boxes), MARGIN)
 
-    own = cut(_jitter(box, _POSITIVES * repeats, 0.05, 0.08, generator))
+    own = cut(jitter(box, _POSITIVES * repeats, 0.05, 0.08, generator))
     positives = describe(torch.cat([own, own.flip(-1)]))
-    misfits = _jitter(box, 4 * _MISFITS * repeats, 0.6, 0.8, generator)
+    misfits = jitter(box, 4 * _MISFITS * repeats, 0.6, 0.8, generator)
     misfits = misfits[(iou(misfits, box) > 0.45).int().argsort(stable=True)[: _MISFITS * repeats]]
     draws = torch.rand(_NEGATIVES * repeats, 3, generator=generator, device="cpu").to(box.device)
-    negatives = boxes_at(draws[:, :2] * extent_of(image), sizes_of(box) * 2 ** (2 * draws[:, 2:] - 1))
+    negatives = boxes_at(draws[:, :2] * extent_of(image), sides(box) * 2 ** (2 * draws[:, 2:] - 1))
     others = (describe(cut(boxes)).appearance for boxes in (misfits, negatives))
     return Example(positives.appearance, next(others), next(others), positives.foreground)
 
 
-def _jitter(box: Tensor, count: int, shift: float, stretch: float, generator: torch.Generator) -> Tensor:
+def jitter(box: Tensor, count: int, shift: float, stretch: float, generator: torch.Generator) -> Tensor:
     draws = 2 * torch.rand(count, 4, generator=generator, device="cpu").to(box.device) - 1
     growth = stretch * (draws[:, 2:3] + draws[:, 3:] * box.new_tensor([0.3, -0.3]))
-    return boxes_at(centres_of(box) + shift * sizes_of(box) * draws[:, :2], sizes_of(box) * growth.exp())
+    return boxes_at(centres(box) + shift * sides(box) * draws[:, :2], sides(box) * growth.exp())

@@ -3,82 +3,146 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import torch
 from torch import Tensor
 
+from torchtubes.appearance.dino import DinoTokens
+from torchtubes.discovery.default.checking import is_alone, refit, surveyed
 from torchtubes.discovery.default.detector import SCALES, Detector
 from torchtubes.discovery.default.examples import Example, draw_example
 from torchtubes.discovery.default.features import Layout
-from torchtubes.discovery.default.outline import enclose_foreground
+from torchtubes.discovery.default.kinship import Kinship
 from torchtubes.discovery.default.roster import Roster
 from torchtubes.discovery.default.scene import View, views
 from torchtubes.discovery.default.tracking import step
 from torchtubes.discovery.default.tracks import Tracks
-from torchtubes.discovery.ledger import Ledger, Trail
-from torchtubes.discovery.patches import extent_of, sizes_of
 from torchtubes.discovery.settings import DiscoverySettings
-from torchtubes.ops.boxes import iom
+from torchtubes.discovery.shots import Shot
+from torchtubes.discovery.trails import Trail, open_trails
+from torchtubes.ops.boxes import sides
+from torchtubes.tubes import VideoInfo
 
 _MIN_OBJECT_SIDE, _OBJECT_SIDE = 24, 44  # pixels at the working size
 _MIN_PIXELS, _MAX_PIXELS = 320 * 240, 1280 * 720
 _STUDIED_BLOCKS = 4
 _RECENT_EXAMPLES = 16
 _RETRAIN_BLOCKS = 8
+_SURVEY_BLOCKS = 2
+_FIRST_PLACES, _LATER_PLACES = 32, 6  # that DINOv2 looks at closely in a shot's first survey, and in each later one
+_REFITS = 6  # tracks in each survey
+_UNRELATED = 0.2  # in a survey
 
 
 class DefaultMethod:
-    def __init__(self, box: Tensor, settings: DiscoverySettings, ledger: Ledger, generator: torch.Generator) -> None:
-        self.box, self.settings, self.ledger, self.generator = box, settings, ledger, generator
-        self.min_score = 0.85 * min(settings.threshold, 1)
-        self.examples: list[Example] = []
-        self.start: tuple[Detector, Tracks, list[Trail]] | None = None
+    """Without ``dino``, it goes by edges, colours and motion alone."""
 
-    def follow(self, blocks: Iterator[Tensor]) -> None:
-        """Follows the objects of the marked frame, which is the first of ``blocks``, and those that arrive later."""
-        marked = next(blocks)
-        size = _working_size(marked, self.box)
-        scale = (extent_of(marked) / self.box.new_tensor(size[::-1])).repeat(2)
-        scene = views(chain([marked], blocks), size, self.generator)
+    detector: Detector  # from the first call of ``follow`` on
+
+    def __init__(
+        self, box: Tensor, video: VideoInfo, settings: DiscoverySettings, dino: DinoTokens | None = None
+    ) -> None:
+        self.box, self.settings, self.dino = box, settings, dino
+        self.generator = torch.Generator().manual_seed(settings.seed)  # on the CPU, so that every device draws alike
+        self.size = _working_size(video, box)
+        self.scale = box.new_tensor([video.width / self.size[1], video.height / self.size[0]] * 2)
+        self.min_score = 0.85 * min(settings.threshold, 1)
+        self.seeks_others = settings.max_objects > 1
+        self.trails: list[Trail] = []
+        self.kinship: Kinship | None = None
+
+    def follow(self, shot: Shot, direction: int) -> None:
+        """Follows the objects of the marked frame, which is the first of ``shot``, and those that arrive later."""
+        scene = views(shot, self.generator)
         (first,) = next(scene)
         studied = deque(islice(scene, _STUDIED_BLOCKS))
-        if self.start is None:
-            self.start = self._discover(first, list(chain(*studied)), scale)
-
-        detector, tracks, trails = self.start
-        roster = Roster(tracks, trails, detector.layout, self.ledger, scale, self.settings)
-        recent: deque[Example] = deque(maxlen=_RECENT_EXAMPLES)
+        if not self.trails:
+            image, box = first.image(), self.box / self.scale
+            self._study(image, box, list(chain(*studied)))
+            marked = Tracks.start(image, box[None], box.new_ones(1), self.detector.layout)
+            roster = self._roster(first, marked, open_trails(first.number, self.box[None], box.new_ones(1)), direction)
+            self._look_for_objects(roster, first, 0)
+            self.start = roster.tracks, [member.trail for member in roster.members]
         replayed = (studied.popleft() for _ in range(len(studied)))
-        for number, block in enumerate(chain(replayed, scene), 1):
-            roster.advance(block, detector)
+        self._run(self._roster(first, *self.start, direction), chain(replayed, scene))
+
+    def search(self, shot: Shot, direction: int) -> None:
+        """Follows the look-alikes in another shot than the marked frame's."""
+        scene = views(shot, self.generator)
+        (first,) = next(scene)
+        roster = self._roster(first, self.start[0].select([]), [], direction)
+        self._look_for_objects(roster, first, 0)
+        self._run(roster, scene)
+
+    def _roster(self, first: View, tracks: Tracks, trails: list[Trail], direction: int) -> Roster:
+        return Roster(
+            first,
+            tracks,
+            trails,
+            marked=bool(trails),
+            layout=self.detector.layout,
+            scale=self.scale,
+            direction=direction,
+            settings=self.settings,
+        )
+
+    def _run(self, roster: Roster, scene: Iterator[list[View]]) -> None:
+        recent: deque[Example] = deque(maxlen=_RECENT_EXAMPLES)
+        for number, block in enumerate(scene, 1):
+            roster.advance(block, self.detector, self.kinship)
             if self.settings.prune:
                 roster.prune()
-            view, image = block[-1], block[-1].image()
-            if roster.has_room():  # the smallest scale would be a third of the work of each scan
-                roster.admit(view, *detector.scan(image, SCALES[1:], self.settings.threshold))
+            self._look_for_objects(roster, block[-1], number)
 
             if number > _STUDIED_BLOCKS and roster.follows_marked():
+                layout = self.detector.layout
                 if _is_clear(roster.tracks):
-                    recent.append(draw_example(image, roster.tracks.boxes[0], detector.layout, self.generator))
+                    recent.append(draw_example(block[-1].image(), roster.tracks.boxes[0], layout, self.generator))
                 if number % _RETRAIN_BLOCKS == 0:
-                    detector = Detector([*self.examples, *recent], detector.layout, detector.size)
+                    self.detector = Detector([*self.examples, *recent], layout, self.detector.size)
+        self.trails = list(dict.fromkeys([*self.trails, *roster.finish()]))
 
-    def _discover(self, first: View, later: list[View], scale: Tensor) -> tuple[Detector, Tracks, list[Trail]]:
-        image, box = first.image(), self.box / scale
-        detector = self._study(image, box, later)
-        boxes, scores = detector.scan(image, SCALES, self.settings.threshold)
-        others = iom(boxes, box) < 0.4
-        boxes = torch.cat([box[None], boxes[others]])[: self.settings.max_objects]
-        scores = torch.cat([box.new_ones(1), scores[others]])[: len(boxes)]
-        outlines = enclose_foreground(first, boxes, detector.layout) * scale
-        trails = self.ledger.open(torch.cat([self.box[None], outlines[1:]]), scores)
-        return detector, Tracks.start(image, boxes, scores, detector.layout), trails
+    def _look_for_objects(self, roster: Roster, view: View, block: int) -> None:
+        """The detector's boxes are the tighter, so it goes first. DINOv2 adds objects of other colours and poses."""
+        image, threshold = view.image(), self.settings.threshold
+        wanted = roster.room() > 0 or roster.misses_marked()
+        if wanted:  # the smallest scale would be a third of the work of each scan
+            boxes, scores = roster.uncovered(*self.detector.scan(image, SCALES[1:] if block else SCALES, threshold))
+            passed = slice(None) if self.kinship is None else self.kinship.vouch(image, boxes)
+            roster.admit(view, boxes[passed], scores[passed])
+        if self.kinship is None or block % _SURVEY_BLOCKS or not (wanted or len(roster.members) > 1):
+            return
+        survey = self.kinship.survey(image)
+        self._check_look_alikes(roster, image, survey, block // _SURVEY_BLOCKS)
+        if roster.room() > 0 or roster.misses_marked():
+            limit = _LATER_PLACES if block else _FIRST_PLACES
+            roster.admit(
+                view, *self.kinship.find(image, survey, roster.tracks.visible_boxes, limit, threshold), by_kinship=True
+            )
 
-    def _study(self, image: Tensor, box: Tensor, later: list[View]) -> Detector:
+    def _check_look_alikes(self, roster: Roster, image: Tensor, survey: Tensor, turn: int) -> None:
+        """Those that DINOv2 found keep its word while the survey bears it out, and take turns to be fitted again."""
+        assert self.kinship is not None
+        tracks = roster.tracks
+        borne_out = (surveyed(survey, tracks.outlines, image) > _UNRELATED) | (tracks.hidden > 0)
+        tracks = replace(tracks, kinship=tracks.kinship * borne_out)
+        rows = ((tracks.kinship > 0) & (tracks.hidden == 0)).nonzero()[:, 0].tolist()
+        rows = [row for row in rows if row or not roster.follows_marked()]
+        for place in range(min(_REFITS, len(rows))):
+            row = rows[(turn * _REFITS + place) % len(rows)]
+            tracks = refit(
+                tracks, row, self.kinship.read(image, tracks.outlines[row, None]), image, self.detector.layout
+            )
+        roster.tracks = tracks
+
+    def _study(self, image: Tensor, box: Tensor, later: list[View]) -> None:
         """Follows the marked object alone for a moment, so that the detector knows several poses and backdrops."""
-        width, height = sizes_of(box).tolist()
+        width, height = sides(box).tolist()
         layout = Layout.for_size(width, height)
+        if self.dino is not None:
+            self.kinship = Kinship(self.dino, image, box, self.generator)
         self.examples = [draw_example(image, box, layout, self.generator, repeats=4)]
         detector = Detector(self.examples, layout, (width, height))
         tracks = Tracks.start(image, box[None], box.new_ones(1), layout)
@@ -87,19 +151,19 @@ class DefaultMethod:
             tracks = step(tracks, image, view.camera, detector)
             if number % 3 == 0 and _is_clear(tracks):
                 self.examples.append(draw_example(image, tracks.boxes[0], layout, self.generator))
-        return Detector(self.examples, layout, (width, height))
+        self.detector = Detector(self.examples, layout, (width, height))
 
 
 def _is_clear(tracks: Tracks) -> bool:
     """Whether the first track's object is in plain view, and so fit to learn from."""
-    alone = (iom(tracks.boxes[1:], tracks.boxes[0]) < 0.2).all()
-    return bool(alone & (tracks.hidden[0] == 0) & (tracks.confidence[0] > 0.8) & (tracks.likeness[0] > 0.3))
+    sure = (tracks.hidden[0] == 0) & (tracks.confidence[0] > 0.8) & (tracks.likeness[0] > 0.3)
+    return bool(is_alone(tracks, 0) & sure)
 
 
-def _working_size(frames: Tensor, box: Tensor) -> tuple[int, int]:
+def _working_size(video: VideoInfo, box: Tensor) -> tuple[int, int]:
     """The cost of a frame depends on how many objects of the marked size fit in it, and not on its resolution."""
-    height, width = frames.shape[2:]
-    side = math.sqrt(float(sizes_of(box).prod()))
+    height, width = video.height, video.width
+    side = math.sqrt(float(sides(box).prod()))
     smallest, largest = (math.sqrt(pixels / (height * width)) for pixels in (_MIN_PIXELS, _MAX_PIXELS))
     scale = min(1.0, max(min(_OBJECT_SIDE / side, largest), _MIN_OBJECT_SIDE / side, smallest))
     return max(16, 2 * round(height * scale / 2)), max(16, 2 * round(width * scale / 2))

@@ -5,103 +5,167 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torchtubes.discovery.default.appearance import colour_similarity
+from torchtubes.discovery.default.checking import CHECK_EVERY, check_marked
 from torchtubes.discovery.default.detector import Detector
 from torchtubes.discovery.default.features import Layout
+from torchtubes.discovery.default.kinship import Kinship
+from torchtubes.discovery.default.linking import band_colours, join_trails
 from torchtubes.discovery.default.outline import enclose_foreground
 from torchtubes.discovery.default.scene import View
 from torchtubes.discovery.default.tracking import step
 from torchtubes.discovery.default.tracks import Tracks
-from torchtubes.discovery.ledger import Ledger, Trail, sightings
 from torchtubes.discovery.patches import extent_of
 from torchtubes.discovery.pruning import moves_with_marked
 from torchtubes.discovery.settings import DiscoverySettings
+from torchtubes.discovery.trails import Trail, open_trails, record
 from torchtubes.ops.boxes import iom
-from torchtubes.ops.matching import greedy_match
 
 _SUPPORT = 0.7  # of the threshold: the score at which the detector still vouches for a track
+_UNLIKE_ITSELF = 0.25  # a marked track that scores less throughout a block has slipped off its object
 _NESTED = 0.7  # intersection over the smaller area
+_COVERED = 0.4
 _MAX_DOUBTS = 3  # blocks
-_MAX_HIDDEN = 48  # frames
+_MAX_HIDDEN, _MAX_MARKED_HIDDEN = 18, 150  # frames
 _MIN_TRAVEL = 0.15  # of the marked object's size: less has no clear direction
 _SAME_COLOURS = 0.6  # Bhattacharyya coefficient
+_REACH = 1.5  # object sizes within which the marked object may return
+_REACH_GROWTH = 0.15, 0.03  # for each frame that it hides; the second, once another has been seen in its colours
+_MAX_REGROWTH = 0.7  # log of the change in size meanwhile
+_LEFT = "ends where it leaves the frame", "begins where it enters the frame"
+_LOST = "ends where it is lost from sight", "begins where it comes into sight"
+_UNLIKE = "ends where it stops looking like the marked object", "begins where it looks like the marked object"
 
 
 @dataclass
 class _Member:
     trail: Trail
-    vouched_runs: int  # how much of the trail stays if the track turns out to be false
+    vouched: int  # how many of the trail's boxes stay if the track turns out to be false
+    good_blocks: int = 0
     doubts: int = 0
-    pruned: bool = False  # it is still followed, so that no other track takes it and it is not found again
     comparable: bool = True  # it was seen when the current pruning window began
 
 
 class Roster:
-    """The tracks of one direction, and the trail that each writes to. ``scale`` turns their boxes into the frame's."""
+    """The tracks of one shot in one direction, and the trail that each writes to.
+
+    Args:
+        marked: whether the first track is the marked object's.
+        scale: turns the tracks' boxes into the frame's.
+        direction: 1 forwards, -1 backwards.
+    """
 
     def __init__(
         self,
+        first: View,
         tracks: Tracks,
         trails: list[Trail],
+        *,
+        marked: bool,
         layout: Layout,
-        ledger: Ledger,
         scale: Tensor,
+        direction: int,
         settings: DiscoverySettings,
     ) -> None:
-        self.tracks, self.layout, self.ledger, self.scale, self.settings = tracks, layout, ledger, scale, settings
-        self.members = [_Member(trail, len(trail.runs) if len(trail.runs) > 1 else 0) for trail in trails]
-        self.marked = trails[0]
+        self.tracks, self.layout, self.scale, self.direction, self.settings = tracks, layout, scale, direction, settings
+        self.first_frame = self.frame = first.number
+        # A trail with several boxes has stood the test in the other direction.
+        self.members = [
+            _Member(trail, len(trail), _MAX_DOUBTS + 1) if len(trail) > 1 else _Member(trail, 0) for trail in trails
+        ]
+        self.marked = trails[0] if marked else None
+        self.marked_left = self.has_double = False
+        self.looks = dict(zip(trails, band_colours(first.image(), tracks.boxes).tolist(), strict=True))
 
-    def advance(self, block: list[View], detector: Detector) -> None:
+    def advance(self, block: list[View], detector: Detector, kinship: Kinship | None) -> None:
         """Follows the tracks through ``block``, and ends those that are gone or false."""
+        self.frame = block[-1].number
         if not self.members:
-            self.ledger.extend([], self.scale.new_zeros(0, len(block), 6))
             return
-        rows, likeness = [], []
-        for view in block:
-            self.tracks = tracks = step(self.tracks, view.image(), view.camera, detector)
-            boxes = enclose_foreground(view, tracks.boxes, self.layout)
-            scores = tracks.confidence.clamp(max=1) * tracks.likeness.clamp(max=1)
-            rows.append(sightings(boxes * self.scale, scores, tracks.hidden == 0))
-            likeness.append(tracks.likeness * (tracks.hidden == 0))
-        trails = [Trail() if member.pruned else member.trail for member in self.members]
-        self.ledger.extend(trails, torch.stack(rows, 1))
+        boxes, scores, likeness = [], [], []
+        seen: list[Tensor] = []
+        for count, view in enumerate(block, 1):
+            image = view.image()
+            tracks = step(self.tracks, image, view.camera, detector)
+            if kinship and self.follows_marked() and count % CHECK_EVERY == 0:
+                tracks, sighted = check_marked(tracks, image, kinship, self.layout)
+                if tracks.lost[0]:
+                    for earlier in seen[1 - CHECK_EVERY :]:
+                        earlier[0] = False
+                self.tracks = tracks
+                self._bring_back(view, *self.uncovered(*sighted))
+                tracks = self.tracks
+            self.tracks = tracks
+            boxes.append(enclose_foreground(view, tracks, self.layout) * self.scale)
+            likeness.append(torch.maximum(tracks.likeness, tracks.kinship))
+            scores.append(tracks.confidence.clamp(max=1) * likeness[-1].clamp(max=1))
+            seen.append(tracks.hidden == 0)
+        if self.follows_marked() and (torch.stack(likeness)[:, 0] < _UNLIKE_ITSELF).all() & seen[-1][0]:
+            self.tracks = tracks = tracks.lose_first(extent_of(image))
+            for earlier in seen:
+                earlier[0] = False
+        trails = [member.trail for member in self.members]
+        record(trails, [view.number for view in block], *(torch.stack(part, 1) for part in (boxes, scores, seen)))
 
-        vouched = (torch.stack(likeness) > _SUPPORT * self.settings.threshold).float().mean(0) >= 0.5
+        alike = torch.stack(likeness) * torch.stack(seen) > _SUPPORT * self.settings.threshold
         # Tracks are in order of age, and one that lies inside an older one is a second view of its object.
-        nested = (iom(tracks.boxes[:, None], tracks.boxes) * (tracks.hidden == 0)).tril(-1).amax(1) > _NESTED
-        outside = ((tracks.centres <= 0) | (tracks.centres >= extent_of(block[0].frame))).any(1)
-        facts = torch.stack([(vouched & ~nested).long(), outside.long(), tracks.hidden.long()], 1).tolist()
+        nested = (iom(tracks.boxes[:, None], tracks.boxes) * seen[-1]).tril(-1).amax(1) > _NESTED
+        vouched = (alike.float().mean(0) >= 0.5) & ~nested
+        outside = ((tracks.centres <= 0) | (tracks.centres >= extent_of(image))).any(1) & ~seen[-1]
+        facts = torch.stack([vouched.long(), outside.long(), tracks.hidden.long()], 1).tolist()
+        for trail, look, (good, _, hidden) in zip(
+            trails, band_colours(image, tracks.boxes).tolist(), facts, strict=True
+        ):
+            if good and not hidden:
+                self.looks[trail] = [(old + new) / 2 for old, new in zip(self.looks[trail], look, strict=True)]
+        if self.follows_marked() and facts[0][1]:  # it waits where it left
+            self.tracks, self.marked_left = tracks.lose_first(extent_of(image)), True
         staying = [row for row, member in enumerate(self.members) if self._stays(member, *facts[row])]
-        self.tracks, self.members = tracks.select(staying), [self.members[row] for row in staying]
+        self.tracks, self.members = self.tracks.select(staying), [self.members[row] for row in staying]
 
     def _stays(self, member: _Member, vouched: int, outside: int, hidden: int) -> bool:
         trail = member.trail
-        if vouched or trail is self.marked:
-            member.doubts, member.vouched_runs = 0, len(trail.runs)
-        elif not hidden or not member.vouched_runs:
+        if trail is self.marked:
+            trail.endings.pop(self.direction, None)
+            if hidden:
+                self._end(trail, _LEFT if self.marked_left else _LOST)
+            return hidden <= _MAX_MARKED_HIDDEN
+        if vouched:
+            member.doubts, member.vouched, member.good_blocks = 0, len(trail), member.good_blocks + 1
+        elif not hidden or not member.vouched:
             member.doubts += 1
         if outside:
-            notes = "ends where it leaves the frame", "begins where it enters the frame"
-        elif hidden > _MAX_HIDDEN * (2 if trail is self.marked else 1):
-            notes = "ends where it is lost from sight", "begins where it comes into sight"
+            self._end(trail, _LEFT)
+        elif hidden > _MAX_HIDDEN:
+            self._end(trail, _LOST)
         elif member.doubts >= _MAX_DOUBTS:
-            notes = "ends where it stops looking like the marked object", "begins where it looks like the marked object"
-            trail.keep &= member.vouched_runs > _MAX_DOUBTS  # doubted for as long as it was believed
+            self._end(trail, _UNLIKE)
+            trail.unlike |= member.good_blocks < _MAX_DOUBTS  # doubted for longer than it was believed
         else:
             return True
-        if not member.pruned:
-            if not outside or not member.vouched_runs:
-                del trail.runs[member.vouched_runs :]
-            trail.notes.append(notes[self.ledger.direction < 0])
+        if not outside or not member.vouched:
+            trail.truncate(member.vouched)
         return False
 
+    def _end(self, trail: Trail, notes: tuple[str, str]) -> None:
+        trail.endings[self.direction] = notes[self.direction < 0]
+
+    def finish(self) -> list[Trail]:
+        """Joins the pieces of each look-alike's trail, and returns all the trails."""
+        look_alikes = {trail: look for trail, look in self.looks.items() if trail is not self.marked}
+        join_trails(look_alikes, self.first_frame, self.direction * self.settings.stride)
+        return list(self.looks)
+
     def follows_marked(self) -> bool:
-        """Whether the marked object has not gone. Until it has, its track is the first."""
+        """Whether the marked object has not been given up. Until it has, its track is the first."""
         return bool(self.members) and self.members[0].trail is self.marked
 
-    def has_room(self) -> bool:
-        """Whether a detection could start a track or bring one back."""
-        return len(self.members) < self.settings.max_objects or bool(self.tracks.hidden.any())
+    def misses_marked(self) -> bool:
+        return self.follows_marked() and bool(self.tracks.hidden[0])
+
+    def room(self) -> int:
+        """How many more objects may be followed. A limit of one is for the marked object alone."""
+        return self.settings.max_objects - len(self.members) if self.settings.max_objects > 1 else 0
 
     def prune(self) -> None:
         """Compares directions, camera motion apart, as soon as the marked object has moved enough to have one."""
@@ -113,40 +177,43 @@ class Roster:
         if not bool(seen[0] & (tracks.travel[0].norm() >= least)):
             return
         for member, agreed, visible in zip(members, agrees.tolist(), seen.tolist(), strict=True):
-            if member.comparable and visible and not agreed and not member.pruned:
-                member.pruned = True
-                self.ledger.prune(member.trail)
+            if member.comparable and visible and not agreed:
+                member.trail.prune(self.frame)
             member.comparable = visible
         self.tracks = replace(tracks, travel=torch.zeros_like(tracks.travel))
 
-    def admit(self, view: View, boxes: Tensor, scores: Tensor) -> None:
-        """Gives each detection that no track covers to a hidden track that it fits, or else to a new one."""
-        covered = ((iom(boxes[:, None], self.tracks.boxes) > 0.4) & (self.tracks.hidden == 0)).any(1)
-        boxes, scores = boxes[~covered], scores[~covered]
+    def admit(self, view: View, boxes: Tensor, scores: Tensor, *, by_kinship: bool = False) -> None:
+        """Gives each detection that no track covers to the marked object, if that is missed, or to a new track."""
+        self._bring_back(view, *self.uncovered(boxes, scores))
+        boxes, scores = (part[: self.room()] for part in self.uncovered(boxes, scores))
         if not len(boxes):
             return
-        found = Tracks.start(view.image(), boxes, scores, self.layout)
-        returns = _match_returns(self.tracks, found)
-        if returns:
-            self.tracks = self.tracks.revive(list(returns), found.select(list(returns.values())))
-            for row in returns:
-                self.members[row].comparable = False
-        new = [row for row in range(len(boxes)) if row not in returns.values()]
-        new = new[: self.settings.max_objects - len(self.members)]
-        self.tracks = self.tracks.join(found.select(new))
-        trails = self.ledger.open(enclose_foreground(view, boxes, self.layout)[new] * self.scale, scores[new])
+        image = view.image()
+        found = Tracks.start(image, boxes, scores, self.layout)
+        found = replace(found, kinship=scores * by_kinship)
+        self.tracks = self.tracks.join(found)
+        trails = open_trails(view.number, enclose_foreground(view, found, self.layout) * self.scale, scores)
+        self.looks |= zip(trails, band_colours(image, boxes).tolist(), strict=True)
         fresh_window = not bool(self.tracks.travel[:1].any())
         self.members += [_Member(trail, 0, comparable=fresh_window) for trail in trails]
 
+    def uncovered(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        covered = (iom(boxes[:, None], self.tracks.visible_boxes) > _COVERED).any(1)
+        return boxes[~covered], scores[~covered]
 
-def _match_returns(tracks: Tracks, found: Tracks) -> dict[int, int]:
-    """Pairs hidden tracks with detections of their colours and size, within a reach that grows while they hide."""
-    if not len(tracks.hidden):
-        return {}
-    size = tracks.sizes.prod(1, keepdim=True).sqrt()
-    distance = (tracks.centres[:, None] - found.centres).norm(dim=2) / (size * (1.5 + 0.05 * tracks.hidden[:, None]))
-    colours = tracks.histograms[:, 0].sqrt() @ found.histograms[:, 0].sqrt().T
-    growth = (found.sizes.prod(1).sqrt() / size).log().abs()
-    possible = (tracks.hidden[:, None] > 0) & (distance < 1) & (colours > _SAME_COLOURS) & (growth < 0.5)
-    rows, columns = greedy_match((colours - 0.3 * distance) * possible)
-    return dict(zip(rows.tolist(), columns.tolist(), strict=True))
+    def _bring_back(self, view: View, boxes: Tensor, scores: Tensor) -> None:
+        """Restarts the marked track on a detection of its colours and size, within a reach that grows as it hides."""
+        if not (len(boxes) and self.misses_marked()):
+            return
+        marked, found = self.tracks.select([0]), Tracks.start(view.image(), boxes, scores, self.layout)
+        size = marked.sizes.prod().sqrt()
+        colours = colour_similarity(found.histograms, marked.histograms)[:, 0]
+        doubles = colour_similarity(self.tracks.histograms[1:], marked.histograms)[:, 0]
+        self.has_double |= bool((colours > _SAME_COLOURS).sum() + (doubles > _SAME_COLOURS).sum() > 1)
+        growth = 0 if self.marked_left else _REACH_GROWTH[self.has_double]
+        distance = (found.centres - marked.centres).norm(dim=1) / (size * (_REACH + growth * marked.hidden))
+        resized = (found.sizes.prod(1).sqrt() / size).log().abs()
+        merit = (colours - 0.3 * distance) * ((distance < 1) & (colours > _SAME_COLOURS) & (resized < _MAX_REGROWTH))
+        if merit.max() > 0:
+            self.tracks, self.marked_left = self.tracks.restart(0, found.select([int(merit.argmax())])), False
+            self.members[0].comparable = False

@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.discovery.patches import constant, resize
+from torchtubes.discovery.shots import Block
 from torchtubes.motion.background import estimate_background
-from torchtubes.motion.camera import fit_cameras, project
+from torchtubes.motion.camera import camera_poses, fit_cameras
 from torchtubes.motion.inverse_search import InverseSearchFlow
+from torchtubes.motion.shake import resample
 from torchtubes.ops.images import gradients, length
-from torchtubes.ops.kernels import grid_sample
 
 _CAMERA_PIXELS = 176 * 128
 _NOISE = 1 / 255
@@ -22,12 +23,14 @@ _STRICTNESS = 3
 _MIN_AGREEMENT = 0.2  # of the frame: less than that is a group of objects, not the camera
 _STEADY_DRIFT = 0.003  # of the frame's width in a block
 _REACH = 8  # blocks before and after a frame from which its background is taken
+_FIXED_BLOCKS = 4  # for which one background serves while the camera stands still
 _MIN_SEEN = 0.55  # of those frames, for a spot to have a background
 _SPREADS = 2
 _FOREGROUND_CONTRAST = 0.07, 0.22  # from certainly background to certainly not
 
 
 class View(NamedTuple):
+    number: int  # in the video
     frame: Tensor  # uint8 [3, H, W]
     foreground: Tensor  # [1, H/2, W/2] in 0..1
     camera: Tensor  # [3, 3], from the previous frame to this one
@@ -40,43 +43,47 @@ class View(NamedTuple):
 
 
 class _Block(NamedTuple):
+    numbers: list[int]
     frames: Tensor  # uint8 [n, 3, H, W]
     cameras: Tensor  # [n, 3, 3]
-    poses: Tensor  # [n, 3, 3], from the last frame of the block before to each frame
+    poses: Tensor  # float64 [n, 3, 3], from the last frame of the block before to each frame, at half size
     key: Tensor  # [3, H/2, W/2], the last frame
+    fixed: bool  # the camera has not moved since the block before
 
 
-def views(blocks: Iterable[Tensor], size: tuple[int, int], generator: torch.Generator) -> Iterator[list[View]]:
-    """Turns blocks of uint8 frames into blocks of views of ``size``, holding a fixed number of blocks."""
+def views(blocks: Iterable[Block], generator: torch.Generator) -> Iterator[list[View]]:
+    """Turns blocks of frames into blocks of views, holding a fixed number of blocks."""
     past: deque[_Block] = deque(maxlen=_REACH)
     ahead: deque[_Block] = deque()
 
+    model, age = None, 0
+
     def emit() -> list[View]:
-        emitted = _block_views([*past, *ahead], len(past))
+        nonlocal model, age
+        around = [*past, *ahead]
+        age += 1
+        if model is None or age >= _FIXED_BLOCKS or not ahead[0].fixed:
+            model, age = _background(around, len(past)), 0
+        emitted = _block_views(ahead[0], model, _is_steady(around))
         done = ahead.popleft()
         past.append(done._replace(frames=done.frames.new_empty(0)))  # only its key is still needed
         return emitted
 
     previous = None
-    for frames in blocks:
+    for numbers, frames in blocks:
+        size = frames.shape[2], frames.shape[3]
         shrink = min(1.0, math.sqrt(_CAMERA_PIXELS / (frames.shape[2] * frames.shape[3])))
         small = resize(
             frames, (max(16, 2 * round(frames.shape[2] * shrink / 2)), max(16, 2 * round(frames.shape[3] * shrink / 2)))
         )
         cameras = _camera_motion(torch.cat([small[:1] if previous is None else previous, small]), size, generator)
-        previous, frames = small[-1:], resize(frames, size)
-        poses = [cameras[0]]
-        for camera in cameras[1:]:
-            poses.append(_compose(camera, poses[-1]))
-        ahead.append(_Block(frames, cameras, torch.stack(poses), _halve(frames[-1:])[0]))
+        previous, poses = small[-1:], camera_poses(_rescale(cameras, 0.5, 0.5))[1:]
+        fixed = bool((cameras == torch.eye(3, device=frames.device)).all())
+        ahead.append(_Block(numbers, frames, cameras, poses, _halve(frames[-1:])[0], fixed))
         if len(ahead) > _REACH:
             yield emit()
     while ahead:
         yield emit()
-
-
-def _compose(second: Tensor, first: Tensor) -> Tensor:
-    return (second.double() @ first.double()).float()  # double is safe from a caller's TF32 setting
 
 
 def _halve(frames: Tensor) -> Tensor:
@@ -102,7 +109,7 @@ def _beats_standing_still(grey: Tensor, cameras: Tensor) -> Tensor:
 
     On a plain background the fit follows whatever moves, and a fixed camera's small errors would add up.
     """
-    aligned, _ = _warp(grey[1:], _rescale(cameras, 2, 2))
+    aligned, _ = resample(grey[1:], cameras)
     moving, fixed = _differences(grey[:-1], aligned), _differences(grey[:-1], grey[1:])
     ayes, noes = (((a < 0.85 * b) & (b > _NOISE)).float().mean(1) for a, b in ((moving, fixed), (fixed, moving)))
     return (ayes > _MIN_AGREEMENT) & (ayes > noes)
@@ -117,40 +124,29 @@ def _rescale(cameras: Tensor, x: float, y: float) -> Tensor:
     return cameras * scale[:, None] / scale
 
 
-def _block_views(blocks: list[_Block], now: int) -> list[View]:
-    block = blocks[now]
-    background, spread = _background(blocks, now)
-    to_key = _compose(block.poses[-1], torch.linalg.inv_ex(block.poses).inverse)
-    # Edges are never aligned exactly, so a pixel has to differ from the background by more than its slope and spread.
-    tolerance = 0.5 * length(torch.cat(gradients(background), 1)) + _SPREADS * spread
-    expected, known = _warp(torch.cat([background, tolerance], 1).expand(len(to_key), -1, -1, -1), to_key)
-    contrast = (_halve(block.frames) - expected[:, :3]).abs_().amax(1, keepdim=True) - expected[:, 3:]
+def _block_views(block: _Block, model: Tensor, steady: Tensor) -> list[View]:
+    known: Tensor | bool = True
+    if not block.fixed:
+        model, known = resample(model, (block.poses[-1] @ torch.linalg.inv_ex(block.poses).inverse).float())
+    contrast = (_halve(block.frames) - model[:, :3]).abs_().amax(1, keepdim=True) - model[:, 3:]
     low, high = _FOREGROUND_CONTRAST
     foreground = ((contrast - low) / (high - low)).clamp(0, 1) * known
-    drift = torch.stack([other.poses[-1, :2, 2].norm() for other in blocks]).mean()
-    steady = (drift < _STEADY_DRIFT * block.frames.shape[3]) & (len(blocks) > _REACH // 2)
-    return [View(*parts, steady) for parts in zip(block.frames, foreground, block.cameras, strict=True)]
+    return [View(*parts, steady) for parts in zip(block.numbers, block.frames, foreground, block.cameras, strict=True)]
 
 
-def _background(blocks: list[_Block], now: int) -> tuple[Tensor, Tensor]:
-    """The empty scene of block ``now``'s last frame, from nine frames around it, and how much it varies."""
-    poses = [blocks[0].poses[-1]]
-    for block in blocks[1:]:
-        poses.append(_compose(block.poses[-1], poses[-1]))
+def _is_steady(blocks: list[_Block]) -> Tensor:
+    drift = torch.stack([block.poses[-1, :2, 2].norm() for block in blocks]).mean()
+    return (drift < _STEADY_DRIFT * blocks[0].key.shape[2]) & (len(blocks) > _REACH // 2)
+
+
+def _background(blocks: list[_Block], now: int) -> Tensor:
+    """The empty scene at the end of block ``now``, from nine frames, and its tolerance: Tensor[1, 4, h, w]."""
+    poses = camera_poses(torch.stack([block.poses[-1] for block in blocks]))[1:]
     chosen = [round(step * (len(blocks) - 1) / 8) for step in range(9)]
-    to_others = _compose(torch.stack([poses[row] for row in chosen]), torch.linalg.inv_ex(poses[now]).inverse)
-    aligned, known = _warp(torch.stack([blocks[row].key for row in chosen]), to_others)
-    background = estimate_background(blocks[now].key.lerp(aligned, known))
-    return background.image, length(background.spread) + (known.mean(0) < _MIN_SEEN)
-
-
-def _warp(halves: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
-    """Reads half-size images where full-size ``cameras`` point. The second result is 1 where that is inside them."""
-    height, width = halves.shape[2:]
-    # A homography is smooth, so a coarse grid of it is interpolated.
-    xs, ys = (torch.linspace(1, 2 * side - 1, 17, device=halves.device) for side in (width, height))
-    x, y = project(cameras, torch.stack(torch.meshgrid(xs, ys, indexing="xy")).flatten(1)).nan_to_num(-2).unbind(1)
-    coarse = torch.stack([x / width - 1, y / height - 1], 1).unflatten(2, (17, 17))
-    grid = F.interpolate(coarse, (height, width), mode="bilinear", align_corners=True)
-    warped = grid_sample(halves, grid.permute(0, 2, 3, 1), "border")
-    return warped, (grid.abs().amax(1, keepdim=True) <= 1).float()
+    to_others = (poses[chosen] @ torch.linalg.inv_ex(poses[now]).inverse).float()
+    aligned, known = resample(torch.stack([blocks[row].key for row in chosen]), to_others)
+    background = estimate_background(aligned.where(known, blocks[now].key))
+    spread = length(background.spread) + (known.float().mean(0) < _MIN_SEEN)
+    # Edges are never aligned exactly, so a pixel has to differ from the background by more than its slope and spread.
+    tolerance = 0.5 * length(torch.cat(gradients(background.image), 1)) + _SPREADS * spread
+    return torch.cat([background.image, tolerance], 1)

@@ -14,9 +14,13 @@ from torchtubes.discovery.default.appearance import (
     object_masks,
 )
 from torchtubes.discovery.default.features import Layout, describe
-from torchtubes.discovery.patches import boxes_at, centres_of, sizes_of
+from torchtubes.discovery.default.silhouette import silhouettes
+from torchtubes.discovery.patches import boxes_at
+from torchtubes.ops.boxes import centres, iou, sides
 
 _LEARNING_RATE = 0.03
+_HISTORY = "velocities", "travel", "histograms", "age", "kinship", "mass"
+_FILLS_BOX = 0.7  # the IoU with its first box at which a silhouette is the whole object
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,49 @@ class Tracks:
     likeness: Tensor  # [K], the detector's last score
     age: Tensor  # [K], frames learned from
     hidden: Tensor  # [K], frames since the object was seen
+    lost: Tensor  # [K], bool: its filter is no longer believed, and only a detection brings it back
+    kinship: Tensor  # [K], DINOv2's last score, or 0
+    margins: Tensor  # [K, 4], from the filter's box to the object's edges, as shares of its sides
+    mass: Tensor  # [K], the pixels in its silhouette, or 0 if its colours do not give one
 
     @classmethod
     def start(cls, image: Tensor, boxes: Tensor, likeness: Tensor, layout: Layout) -> Self:
-        centres, sizes, zeros = centres_of(boxes), sizes_of(boxes), torch.zeros_like(likeness)
-        patches = layout.cut(image, centres, sizes, SEARCH_MARGIN)
-        cells, histograms, still = describe(patches), colour_histograms(patches, layout), torch.zeros_like(centres)
+        places, sizes, zeros = centres(boxes), sides(boxes), torch.zeros_like(likeness)
+        patches = layout.cut(image, places, sizes, SEARCH_MARGIN)
+        cells, histograms = describe(patches), colour_histograms(patches, layout)
         masks = object_masks(colour_likelihood(histograms, patches), cells.foreground)
-        models = cells.appearance, masks, fit_filters(cells.appearance, masks), histograms
-        return cls(centres, sizes, still, still, *models, zeros, zeros + 1, likeness, zeros + 1, zeros)
+        outlines, mass = silhouettes(image, boxes, histograms)
+        return cls(
+            centres=places,
+            sizes=sizes,
+            velocities=torch.zeros_like(places),
+            travel=torch.zeros_like(places),
+            templates=cells.appearance,
+            masks=masks,
+            filters=fit_filters(cells.appearance, masks),
+            histograms=histograms,
+            usual=zeros,
+            confidence=zeros + 1,
+            likeness=likeness,
+            age=zeros + 1,
+            hidden=zeros,
+            lost=zeros.bool(),
+            kinship=zeros,
+            margins=torch.zeros_like(boxes),
+            mass=mass * (iou(outlines, boxes) > _FILLS_BOX),
+        )
 
     @property
     def boxes(self) -> Tensor:
         return boxes_at(self.centres, self.sizes)
+
+    @property
+    def outlines(self) -> Tensor:
+        return self.boxes + self.margins * self.sizes.repeat(1, 2)
+
+    @property
+    def visible_boxes(self) -> Tensor:
+        return self.outlines[self.hidden == 0]
 
     def learn(self, image: Tensor, trust: Tensor, layout: Layout) -> Self:
         """Blends each object's present look into its models, as far as ``trust`` (Tensor[K], in 0..1) allows."""
@@ -62,12 +96,24 @@ class Tracks:
     def select(self, rows: list[int]) -> Self:
         return replace(self, **{name: value[rows] for name, value in vars(self).items()})
 
-    def revive(self, rows: list[int], found: Self) -> Self:
-        """Moves the hidden tracks ``rows`` to where their objects were ``found``."""
-        moved = {name: getattr(self, name).clone() for name in ("centres", "sizes", "hidden")}
-        for name, value in moved.items():
-            value[rows] = getattr(found, name)
-        return replace(self, **moved)
+    def restart(self, row: int, found: Self) -> Self:
+        """Gives a track the place and the filter of the one track ``found``. Its history stays."""
+        fresh = {name: value.clone() for name, value in vars(self).items() if name not in _HISTORY}
+        for name, value in fresh.items():
+            value[row] = getattr(found, name)[0]
+        return replace(self, **fresh)
+
+    def lose_first(self, extent: Tensor) -> Self:
+        """Stops believing the first track. If it is outside a frame of this ``extent``, it waits at the edge."""
+        first = torch.arange(len(self.lost), device=extent.device) == 0
+        inside = ((self.centres > 0) & (self.centres < extent)).all(1)
+        return replace(
+            self,
+            centres=self.centres.where(~first[:, None], self.centres.clamp(min=0).minimum(extent)),
+            velocities=self.velocities * (~first | inside)[:, None],
+            hidden=torch.maximum(self.hidden, first),
+            lost=self.lost | first,
+        )
 
     def join(self, others: Self) -> Self:
         return replace(self, **{name: torch.cat([value, getattr(others, name)]) for name, value in vars(self).items()})

@@ -7,8 +7,7 @@ from torch import Tensor
 from torchvision.ops import clip_boxes_to_image, nms
 
 from torchtubes.discovery.paper import windows
-from torchtubes.discovery.patches import sizes_of
-from torchtubes.ops.boxes import iom
+from torchtubes.ops.boxes import iom, sides
 from torchtubes.ops.components import mask_components
 from torchtubes.ops.hog import strongest_gradients
 from torchtubes.ops.svm import LinearSVMs, train_svms
@@ -31,7 +30,7 @@ def find_look_alikes(
     boxes, scores = [box[None]], [torch.full_like(own, torch.inf)]  # the marked box survives suppression
     stride = windows.CELL // STEPS_PER_CELL
     for scale in SCALES:
-        size = sizes_of(box) * scale
+        size = sides(box) * scale
         width, height = size.tolist()
         if width > grey.shape[-1] or height > grey.shape[-2]:
             continue

@@ -1,11 +1,15 @@
 """Structure-preserving object tracking (Zhang and van der Maaten, PAMI 2014)."""
 
+import copy
+from typing import Self
+
 import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
 from torchtubes.discovery.paper import windows
-from torchtubes.discovery.patches import boxes_at, centres_of, sizes_of
+from torchtubes.discovery.patches import boxes_at
+from torchtubes.ops.boxes import centres, sides
 from torchtubes.ops.svm import train_svms
 from torchtubes.ops.trees import ScoreGrid, best_configuration, minimum_spanning_tree
 
@@ -35,22 +39,24 @@ class Spot:
             windows.slide(grey, size, weights, steps_per_cell=2)
             for size, weights in zip(self.window_sizes, self.weights, strict=True)
         ]
-        self.boxes = boxes_at(best_configuration(grids, self.edges, self.offsets, self.stiffness), sizes_of(self.boxes))
+        self.boxes = boxes_at(best_configuration(grids, self.edges, self.offsets, self.stiffness), sides(self.boxes))
         return self._update(grey, grids)
 
-    def retain(self, rows: list[int]) -> None:
-        """Drops all other objects and rebuilds the tree."""
-        self.boxes, self.weights, self.biases = self.boxes[rows], self.weights[rows], self.biases[rows]
-        self._build_tree()
+    def part(self, rows: list[int]) -> Self:
+        """A tracker of these objects alone, with a new tree."""
+        part = copy.copy(self)
+        part.boxes, part.weights, part.biases = self.boxes[rows], self.weights[rows], self.biases[rows]
+        part._build_tree()
+        return part
 
     def _build_tree(self) -> None:
-        self.edges = minimum_spanning_tree(centres_of(self.boxes))
+        self.edges = minimum_spanning_tree(centres(self.boxes))
         self.ends = torch.tensor(self.edges, dtype=torch.int64, device=self.boxes.device).view(-1, 2)
         self.offsets = self._spans()
-        self.window_sizes = [(width, height) for width, height in sizes_of(self.boxes).tolist()]
+        self.window_sizes = [(width, height) for width, height in sides(self.boxes).tolist()]
 
     def _spans(self) -> Tensor:
-        parents, children = centres_of(self.boxes)[self.ends].unbind(1)
+        parents, children = centres(self.boxes)[self.ends].unbind(1)
         return children - parents
 
     def _update(self, grey: Tensor, grids: list[ScoreGrid]) -> Tensor:
@@ -72,5 +78,5 @@ class Spot:
 
 
 def _rival(grid: ScoreGrid, box: Tensor) -> Tensor:
-    boxes = windows.grid_boxes(grid, sizes_of(box))
+    boxes = windows.grid_boxes(grid, sides(box))
     return boxes[(grid.scores.flatten() - box_iou(boxes, box[None])[:, 0]).argmax(0, keepdim=True)]

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from torchtubes.discovery.patches import boxes_at, crop, extent_of, resize, sizes_of
+from torchtubes.discovery.patches import boxes_at, crop, extent_of, resize
+from torchtubes.ops.boxes import sides
 from torchtubes.ops.hog import hog_blocks, hog_cells
 from torchtubes.ops.trees import ScoreGrid
 
@@ -61,9 +62,9 @@ def random_windows(
 ) -> Tensor:
     """``count`` windows, ``scales`` times the size of ``box``, that overlap it little. A quarter lie near it."""
     draws = torch.rand(16 * count, 2, generator=generator, device="cpu").to(box.device)
-    size, near = sizes_of(box), torch.arange(len(draws), device=box.device)[:, None] % 4 == 0
-    centres = torch.where(near, box[:2] + size * (3 * draws - 1), draws * extent_of(grey))
-    windows = boxes_at(centres, size * box.new_tensor(scales).repeat(len(draws))[: len(draws), None])
+    size, near = sides(box), torch.arange(len(draws), device=box.device)[:, None] % 4 == 0
+    places = torch.where(near, box[:2] + size * (3 * draws - 1), draws * extent_of(grey))
+    windows = boxes_at(places, size * box.new_tensor(scales).repeat(len(draws))[: len(draws), None])
     overlaps = box_iou(windows, box[None])[:, 0] > max_iou
     return windows[overlaps.int().argsort(stable=True)[:count]]
 

@@ -1,0 +1,184 @@
+"""What DINOv2 says of a place: whether it shows an object of the marked one's kind, and where that object ends."""
+
+from collections import deque
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+from torchtubes.appearance.dino import PATCH, DinoTokens, patch_size
+from torchtubes.discovery.default.examples import jitter
+from torchtubes.discovery.default.silhouette import central_blobs
+from torchtubes.discovery.patches import boxes_at, crop, extent_of, resize
+from torchtubes.ops.boxes import area, box_sums, centres, coverage, enlarge, iom, iou, sides
+from torchtubes.ops.images import pixel_grid
+from torchtubes.runtime.precision import run_finite
+
+_SIDE, _CONTEXT = 12, 2.0  # a crop has this many patches a side, and is this many times its object
+_THINNEST = 0.35  # a crop's shorter side over its longer
+_ZOOM = 4  # outlines are read at this many points a patch
+_FIRST_CROPS, _RECENT_CROPS = 6, 8
+_PATCHES_ON_OBJECT, _FRAME_PATCHES = 16, (300, 1400)
+_KIND_SHRINKAGE, _FRAME_SHRINKAGE, _INSTANCE_SHRINKAGE = 3.0, 10.0, 20.0  # times the tokens' mean variance
+_PLAINLY_OTHER = 0.2  # a patch of the frame that scores more may show a look-alike, and is no negative
+_PROMISING = 0.45
+_KIN = 0.8  # of the threshold: the kinship that a look-alike needs
+_SETTLED = 0.7  # IoU of two readings in a row
+_READINGS = 4
+_SEED = 0.7  # of the marked size. Growing from within an object takes in fewer neighbours than shrinking to it
+_REFUSALS = 32  # places that are remembered, and not looked at again
+
+
+class Reading(NamedTuple):
+    """What the crops round N boxes show."""
+
+    boxes: Tensor  # [N, 4]: of the object at the centre of each
+    closed: Tensor  # [N, 4]: whether it ends within the crop on that side
+    kinship: Tensor  # [N]: 1 for the marked object, 0 for its surroundings
+    tokens: Tensor  # [N, patches, C]
+
+
+class _Classifier(NamedTuple):
+    weights: Tensor  # [..., C, 1]
+    origin: Tensor  # [..., 1, C]
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        return ((tokens - self.origin) @ self.weights)[..., 0]
+
+
+class Kinship:
+    """Two linear classifiers of patch tokens: one for whole frames, and one for crops that an object half fills."""
+
+    def __init__(self, dino: DinoTokens, image: Tensor, box: Tensor, generator: torch.Generator) -> None:
+        self.dino, self.size = dino, sides(box)
+        windows = _windows(torch.cat([box[None], jitter(box, _FIRST_CROPS - 1, 0.15, 0.25, generator)]))
+        crops, inside = self._cut(image, windows), _inside(box, windows)
+        crops[1::2], inside[1::2] = crops[1::2].flip(-1), inside[1::2].flip(-1)
+        self.first = list(zip(self._tokens(crops), inside.flatten(1), strict=True))
+        self.recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=_RECENT_CROPS)
+        self.refused: deque[Tensor] = deque(maxlen=_REFUSALS)
+        self._fit_crops()
+
+        height, width = image.shape[1:]
+        patches = round(_PATCHES_ON_OBJECT * height * width / float(area(box)))
+        self.frame_size = patch_size(height, width, min(max(patches, _FRAME_PATCHES[0]), _FRAME_PATCHES[1]))
+        self.grid = self.frame_size[0] // PATCH, self.frame_size[1] // PATCH
+        self._fit_frames(image, box)
+
+    def read(self, image: Tensor, boxes: Tensor) -> Reading:
+        windows = _windows(boxes)
+        tokens = self._tokens(self._cut(image, windows))
+        own, core, near = (_inside(enlarge(boxes, size), windows).flatten(1) for size in (1, 0.8, 1.5))
+        kind = self.of_crops(tokens)
+        kinship = (kind * own).topk(_SIDE).values.mean(1, keepdim=True)
+        kind = kind / kinship.clamp(min=0.3)
+        # Neighbours of the same kind light up too, so the middle of each crop is also told from its own rim.
+        likely = kind.clamp(0, 1)
+        instance = _fit(tokens, core * likely.square(), 1 - near + (1 - likely).square(), _INSTANCE_SHRINKAGE)
+        maps = ((kind + instance(tokens)) / 2).view(-1, 1, _SIDE, _SIDE)
+        maps = F.interpolate(maps, scale_factor=float(_ZOOM), mode="bicubic")[:, 0]
+        blobs = central_blobs(maps > 0.5, windows, boxes)
+        return Reading(blobs.boxes, blobs.closed, kinship[:, 0] / self.own_kinship, tokens)
+
+    def learn(self, tokens: Tensor, looked_at: Tensor, box: Tensor) -> None:
+        """Takes the crop round ``looked_at`` as one more view of the marked object, which has ``box``."""
+        self.recent.append((tokens, _inside(box, _windows(looked_at[None])).flatten()))
+        self._fit_crops()
+
+    def survey(self, image: Tensor) -> Tensor:
+        """How much each patch of the frame shows the kind, as Tensor[1, 1, h, w]."""
+        return self.of_frames(self._frame_tokens(image)).view(1, 1, *self.grid)
+
+    def find(self, image: Tensor, survey: Tensor, taken: Tensor, limit: int, threshold: float) -> tuple[Tensor, Tensor]:
+        """Reads up to ``limit`` bright places of ``survey`` outside ``taken``. Returns objects and their kinship."""
+        scale = (extent_of(image) / extent_of(survey)).repeat(2)
+        points = pixel_grid(survey).flatten(1).T + 0.5
+        places = boxes_at(points * scale[:2], _SEED * self.size.expand_as(points))
+        cores = enlarge(places, 0.6) / scale
+        means = box_sums(survey.clamp(0, 1), cores[None])[0, :, 0] / area(cores)
+        peaks = (means == F.max_pool2d(means.view_as(survey), 3, 1, 1).flatten()) & (means > _PROMISING)
+        places = places[peaks][means[peaks].argsort(descending=True, stable=True)]
+
+        found, scores = [taken[:0]], [means[:0]]
+        for _ in range(limit):
+            known = torch.cat([taken, *found, *self.refused])
+            places = places[~(iom(enlarge(places, 0.5)[:, None], known) > 0.5).any(1)]
+            if not len(places):
+                break
+            place, places = places[:1], places[1:]
+            if (reading := self._settle(image, place)) is None or reading.kinship < _KIN * threshold:
+                self.refused.append(enlarge(place, 0.7))
+            elif not (iom(reading.boxes, torch.cat(found)) > 0.5).any():
+                found.append(reading.boxes)
+                scores.append(reading.kinship)
+        return torch.cat(found), torch.cat(scores)
+
+    def vouch(self, image: Tensor, boxes: Tensor) -> Tensor:
+        """Whether each of ``boxes``, which were found by other means, holds anything of the kind."""
+        return self.read(image, boxes).kinship > _PROMISING if len(boxes) else boxes[:, 0].bool()
+
+    def _settle(self, image: Tensor, box: Tensor) -> Reading | None:
+        for _ in range(_READINGS):
+            reading = self.read(image, box)
+            if reading.kinship < _PROMISING:
+                break
+            if reading.closed.all() & (iou(reading.boxes, box) > _SETTLED):
+                return reading
+            box = reading.boxes
+        return None
+
+    def _fit_crops(self) -> None:
+        tokens, inside = (torch.cat(parts) for parts in zip(*self.first, *self.recent, strict=True))
+        rough = _fit(tokens, inside.square(), (1 - inside).square(), _KIND_SHRINKAGE)
+        # The corners of a box are not its object.
+        self.of_crops = _fit(
+            tokens, inside.square() * rough(tokens).clamp(0, 1), (1 - inside).square(), _KIND_SHRINKAGE
+        )
+        tokens, inside = self.first[0]
+        self.own_kinship = (self.of_crops(tokens) * inside).topk(_SIDE).values.mean().clamp(min=0.1)
+
+    def _fit_frames(self, image: Tensor, box: Tensor) -> None:
+        tokens, frame = self._frame_tokens(image), F.pad(extent_of(image), (2, 0))[None]
+        inside, near = (_inside(enlarge(box, size), frame, self.grid).flatten() for size in (1, _CONTEXT))
+        other = 1 - inside
+        for _ in range(3):
+            self.of_frames = _fit(tokens, inside.square(), other * (1 + 3 * near), _FRAME_SHRINKAGE)
+            other = (1 - inside) * torch.maximum(near, self.of_frames(tokens) < _PLAINLY_OTHER)
+
+    def _cut(self, image: Tensor, windows: Tensor) -> Tensor:
+        return crop(image[:3], windows, (_SIDE * PATCH,) * 2, oversample=2)
+
+    def _frame_tokens(self, image: Tensor) -> Tensor:
+        return self._tokens(resize(image[None, :3], self.frame_size))[0]
+
+    def _tokens(self, pictures: Tensor) -> Tensor:
+        return rearrange(run_finite(self.dino, "DINOv2", 255 * pictures), "n c h w -> n (h w) c")
+
+
+def _windows(boxes: Tensor) -> Tensor:
+    """The crops round ``boxes``. A thin object gets room to turn."""
+    return boxes_at(centres(boxes), _CONTEXT * sides(boxes).clamp(min=_THINNEST * sides(boxes).amax(1, keepdim=True)))
+
+
+def _inside(box: Tensor, windows: Tensor, grid: tuple[int, int] = (_SIDE, _SIDE)) -> Tensor:
+    """How much of each patch of ``windows`` (Tensor[N, 4]) lies in ``box``, as Tensor[N, *grid]."""
+    left, top, right, bottom = ((box - windows[:, :2].repeat(1, 2)) / sides(windows).repeat(1, 2)).T
+    rows, columns = grid
+    return (
+        coverage(rows * top, rows * bottom, rows)[..., None]
+        * coverage(columns * left, columns * right, columns)[:, None]
+    )
+
+
+def _fit(tokens: Tensor, positive: Tensor, negative: Tensor, shrinkage: float) -> _Classifier:
+    """Fisher's discriminant of ``tokens`` (Tensor[..., N, C]), scaled so that the classes' means score 1 and 0."""
+    positive, negative = (F.normalize(weights + 1e-6, p=1, dim=-1)[..., None, :] for weights in (positive, negative))
+    origin = negative @ tokens
+    centred = tokens - origin
+    covariance, difference = (centred.mT * negative) @ centred, positive @ centred
+    variances = covariance.diagonal(dim1=-2, dim2=-1)
+    variances += shrinkage * variances.mean(-1, keepdim=True) + 1e-4
+    weights = torch.linalg.solve_ex(covariance, difference.mT).result
+    return _Classifier(weights / (difference @ weights).clamp(min=1e-6), origin)
