@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from torchtubes.motion.inverse_search import InverseSearchFlow
+from torchtubes.motion.shake import best_shifts
 from torchtubes.ops.images import box_blur, gradients, halve, length, warp
 from torchtubes.runtime.hot import hot
 
 _STAYS, _CARRIED = 0.5, 0.7  # correlations of like detail: in place, and along the flow
 _MAX_DETAIL = 4.0  # grey levels; a few strong edges must not outvote the picture
 _MIN_CARRIED = 0.03  # of the detail that does not stay, within a shot
+_PANNED = 0.15  # of that detail: if one shift of the whole picture carries this much, flow need not be asked
 _CHANGE_NOISE, _SLOPE_NOISE = 2.0, 2.5  # grey levels
 
 
@@ -21,6 +23,9 @@ def find_cuts(frames: Tensor) -> Tensor:
     """
     detail, leaving, changed = _compare_in_place(frames)
     if not changed.any():  # a fixed camera needs no flow at all
+        return changed
+    changed = changed & ~_is_panned(detail, leaving, best_shifts(detail[1:], detail[:-1] * (leaving > 0)))
+    if not changed.any():  # nor does most footage from a travelling one
         return changed
     forward, backward = InverseSearchFlow()(halve(frames))
     return changed & _is_lost(detail, leaving, forward / 2, backward / 2)
@@ -34,6 +39,13 @@ def _compare_in_place(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     weight = box_blur(detail[:-1].abs(), 2).clamp(max=_MAX_DETAIL)
     leaving = weight * (_correlation(detail[:-1], detail[1:], 2) <= _STAYS)
     return detail, leaving, leaving.sum((1, 2, 3)) > weight.sum((1, 2, 3)) / 2
+
+
+@hot
+def _is_panned(detail: Tensor, leaving: Tensor, shifts: Tensor) -> Tensor:
+    moved = warp(detail[1:], shifts[..., None, None].expand(-1, -1, *detail.shape[2:]))
+    carried = _correlation(detail[:-1], moved, 3) > _CARRIED
+    return (leaving * carried).sum((1, 2, 3)) > _PANNED * leaving.sum((1, 2, 3))
 
 
 @hot

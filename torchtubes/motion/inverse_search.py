@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from torchtubes.motion.camera import shows_camera, texture
 from torchtubes.motion.variational import smooth_flow
-from torchtubes.ops.images import box_blur, gradients, halve, median_blur, opponent_colours, pixel_grid, sample, warp
+from torchtubes.ops.images import box_blur, gradients, halve, median_blur, opponent_colours, pixel_grid, warp
 from torchtubes.ops.kernels import pad_edges
 from torchtubes.runtime.hot import hot
 
@@ -69,6 +69,11 @@ def _patch_cost(source: Tensor, moved: Tensor) -> Tensor:
     return box_blur((moved - source).abs_().sum(1, keepdim=True), _WINDOW)
 
 
+def _choose(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    """``torch.where`` for finite values, which is not vectorised on a CPU."""
+    return otherwise.lerp(chosen, condition.float())
+
+
 @hot
 def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> Tensor:
     """Adds to each pixel's flow the whole-pixel shift, up to ``reach``, that matches its patch best."""
@@ -87,13 +92,13 @@ def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> 
 def _adopt_neighbours(source: Tensor, target: Tensor, flow: Tensor, distance: int) -> Tensor:
     """Lets each pixel take the flow of a neighbour ``distance`` away, which pulls motion edges onto object edges."""
     height, width = flow.shape[-2:]
-    grid, padded = pixel_grid(flow), pad_edges(flow, distance)
+    padded = pad_edges(flow, distance)
     lowest = _patch_cost(source, warp(target, flow)) - 0.1 * _NOISE
     for dx, dy in _DIRECTIONS:
         left, top = distance * (1 + dx), distance * (1 + dy)
         candidate = padded[..., top : top + height, left : left + width]
-        cost = _patch_cost(source, sample(target, *(grid + candidate).unbind(1)))
-        flow, lowest = torch.where(cost < lowest, candidate, flow), torch.minimum(cost, lowest)
+        cost = _patch_cost(source, warp(target, candidate))
+        flow, lowest = _choose(cost < lowest, candidate, flow), torch.minimum(cost, lowest)
     return flow
 
 
@@ -125,7 +130,7 @@ def _prefer_dominant(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
     detail = texture(source)
     dominant = _robust_affine(flow, detail.clamp(max=5 * _NOISE) + 1e-4) * shows_camera(detail)[:, None, None, None]
     costs = [box_blur((warp(target, guess) - source).abs_().sum(1, keepdim=True), 1) for guess in (dominant, flow)]
-    return torch.where(costs[0] < costs[1] + _NOISE / 2, dominant, flow)
+    return _choose(costs[0] < costs[1] + _NOISE / 2, dominant, flow)
 
 
 def _robust_affine(flow: Tensor, weights: Tensor) -> Tensor:

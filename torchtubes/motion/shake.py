@@ -36,11 +36,11 @@ def fine_detail(frames: Tensor) -> Tensor:
 
 def align(details: Tensor, view: Tensor) -> Alignment:
     """Fits an affine map from ``view`` (Tensor[1, 1, h, w]) to each of ``details``, all from ``fine_detail``."""
-    return Alignment(*_refine(details, view, _best_shifts(details, view)))
+    return Alignment(*_refine(details, view, best_shifts(details, view)))
 
 
-def _best_shifts(details: Tensor, view: Tensor) -> Tensor:
-    """The peak of the cross-correlation, as Tensor[B, 2]."""
+def best_shifts(details: Tensor, view: Tensor) -> Tensor:
+    """The peak of each map's cross-correlation with ``view``, which is one map or as many, as Tensor[B, 2]."""
     size = details.shape[2:]
     reach = round(_MAX_SHAKE * max(size))
     reach = min(reach, min(size) // 2 - 1)

@@ -10,15 +10,15 @@ def graph_components(count: int, first: Tensor, second: Tensor) -> Tensor:
 
     Each round hooks roots to their smallest neighbour and shortens the trees, so rounds grow with log(count).
     """
-    labels = torch.arange(count, device=first.device)
+    labels, a, b = torch.arange(count, device=first.device), first, second
     while True:
-        a, b = labels[first], labels[second]
-        updated = labels.scatter_reduce(0, torch.maximum(a, b), torch.minimum(a, b), "amin")
-        for _ in range(4):
-            updated = updated[updated]
-        if torch.equal(updated, labels):
+        for _ in range(2):  # two rounds settle most masks, and each look at the result waits for the device
+            labels = labels.scatter_reduce(0, torch.maximum(a, b), torch.minimum(a, b), "amin")
+            for _ in range(4):
+                labels = labels[labels]
+            a, b = labels[first], labels[second]
+        if torch.equal(a, b):
             return labels
-        labels = updated
 
 
 def mask_components(masks: Tensor) -> Tensor:

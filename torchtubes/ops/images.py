@@ -15,14 +15,19 @@ def pixel_grid(like: Tensor) -> Tensor:
 
 def sample(images: Tensor, x: Tensor, y: Tensor, *, outside: str = "border") -> Tensor:
     """Reads ``images`` (Tensor[B, C, H, W]) bilinearly at ``x`` and ``y`` (Tensor[B, h, w] each)."""
-    height, width = images.shape[-2:]
-    grid = torch.stack([x * (2 / width) + (1 / width - 1), y * (2 / height) + (1 / height - 1)], -1)
-    return grid_sample(images, grid, outside)
+    return _read_at(images, torch.stack([x, y], 1), outside)
 
 
 def warp(images: Tensor, flow: Tensor, *, outside: str = "border") -> Tensor:
     """Reads ``images`` where ``flow`` (Tensor[B, 2, H, W]) points, which brings them back to the flow's frame."""
-    return sample(images, *(pixel_grid(flow) + flow).unbind(1), outside=outside)
+    return _read_at(images, pixel_grid(flow) + flow, outside)
+
+
+def _read_at(images: Tensor, points: Tensor, outside: str) -> Tensor:
+    """Overwrites ``points`` (Tensor[B, 2, h, w]). Interleaving x and y would take as long as the sampling itself."""
+    for axis, side in enumerate((images.shape[3], images.shape[2])):
+        points[:, axis].mul_(2 / side).add_(1 / side - 1)
+    return grid_sample(images, points.permute(0, 2, 3, 1), outside)
 
 
 def box_blur(images: Tensor, radius: int) -> Tensor:

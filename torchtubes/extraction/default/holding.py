@@ -10,7 +10,7 @@ from torchtubes.extraction.default.tracks import Sightings, Tracks
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import area, centres, clip, iom, shift, sides, take
 from torchtubes.ops.components import pad_groups
-from torchtubes.ops.images import pixel_grid, sample_boxes
+from torchtubes.ops.images import halve, pixel_grid, sample_boxes
 from torchtubes.ops.kernels import grid_sample
 from torchtubes.ops.linking import first_and_last, interpolate, masked_mean
 from torchtubes.streaming.window import WindowTubes
@@ -98,7 +98,7 @@ def _looks_alike(
     table = boxes.transpose(0, 1)
     patches = torch.cat(
         [
-            sample_boxes(F.avg_pool2d(part.float(), 2) / 255, places / 2, _PATCH)
+            sample_boxes(halve(part) / 255, places / 2, _PATCH)
             for part, places in zip(frames.split(chunk), table.split(chunk), strict=True)
         ]
     )
