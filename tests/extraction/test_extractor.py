@@ -164,6 +164,14 @@ def test_working_sizes_suit_raft_and_are_bounded(size):
     assert height * width <= 1.1 * 448 * 256
 
 
+def test_ordinary_videos_share_six_working_sizes_and_are_stretched_by_under_a_fifth():
+    videos = [(height, width) for height in (180, 480, 2160) for width in range(height, int(3.7 * height), 7)]
+    sizes = [working_size(*video) for video in videos]
+    assert len(set(sizes)) == 6
+    assert all(1 / 1.2 < w / h * height / width < 1.2 for (h, w), (height, width) in zip(sizes, videos, strict=True))
+    assert [working_size(*video[::-1])[::-1] for video in videos] == sizes
+
+
 def test_a_changed_stage_or_setting_is_used_and_recorded():
     def doubt_all(terms, witness):
         return -terms["bias"]

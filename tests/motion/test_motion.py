@@ -146,6 +146,11 @@ def test_a_cut_is_found_but_a_flash_or_a_fast_pan_is_none(bars, device):
     assert find_cuts(frames).tolist() == [False, False, True, False]
 
 
+def test_a_plain_pan_needs_no_flow_to_show_that_it_is_no_cut(monkeypatch):
+    monkeypatch.delattr("torchtubes.motion.change.InverseSearchFlow")
+    assert not find_cuts(still_scene(length=3, pan=(9, 2))).any()
+
+
 def test_the_largest_shift_tells_noise_from_slow_and_fast_motion():
     noisy, slow, fast = (
         float(largest_shift(still_scene(pan=(speed, 0), noise=noise))) for speed, noise in ((0, 2), (0.6, 0), (5, 0))

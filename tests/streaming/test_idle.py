@@ -3,6 +3,7 @@ import torch
 
 from torchtubes import TubeExtractor
 from torchtubes.demo.scene import make_scene
+from torchtubes.motion.stillness import differs, reference_view
 from torchtubes.streaming.feed import Frame
 from torchtubes.streaming.idle import shorten_idle_stretches
 from torchtubes.streaming.stream import Step, windows
@@ -46,6 +47,23 @@ def test_black_bars_hide_no_faint_object():
 
 def test_the_frames_round_a_loss_and_between_videos_are_kept():
     assert {149, 150, 299, 300} < set(kept(ROOM.expand(450, -1, -1, -1), second_video=300, loss=150))
+
+
+def test_every_faint_speck_that_the_method_keeps_counts_as_a_change():
+    empty = make_scene([], length=1, width=224, height=128).frames.repeat_interleave(2, 2).repeat_interleave(2, 3)
+    specks = [(side, contrast) for side in (3, 4, 6) for contrast in (4, 8, 12, 20, 45)]
+    alone = empty.repeat(len(specks), 1, 1, 1)
+    frames = empty.repeat(12, 1, 1, 1)
+    for number, (side, contrast) in enumerate(specks):
+        rows = slice(16 * number + 6, 16 * number + 6 + side)
+        alone[number, :, rows, 24 * number + 20 : 24 * number + 20 + side] -= contrast
+        for time, frame in enumerate(frames):
+            left = 24 * number + 20 + 3 * time
+            frame[:, rows, left : left + side] -= contrast
+    tubes = TubeExtractor("offline")(frames)
+    found = (tubes[tubes.keep].sparse.boxes[:, 3] // 16).long().unique()
+    assert 0 < len(found) < len(specks)
+    assert differs(alone[found], reference_view(empty, 0.12)).all()
 
 
 def test_a_left_out_stretch_counts_as_one_skip():

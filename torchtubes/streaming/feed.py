@@ -16,6 +16,8 @@ from torchtubes.io.video import Chunk, Video
 from torchtubes.runtime.stages import stage
 
 _WORKING_PIXELS = 448 * 256
+_SIZES = ((336, 336), (288, 384), (272, 416), (256, 448), (224, 512), (192, 608))  # each of about that area
+_MAX_SCALE, _MAX_ASPECT = 2.0, 3.7
 _MIN_SIDE = 128  # RAFT's limit
 _ASSUMED_RATE = 25  # frames a second, for tensors and folders, which have no clock
 _PIXELS_PER_READ = 2**23
@@ -24,8 +26,12 @@ _VIDEOS_AHEAD = {"cpu": 2, "cuda": 6}
 
 
 def working_size(height: int, width: int) -> tuple[int, int]:
-    """The size at which a video is processed: one area for all, unless that means more than doubling its sides."""
-    scale = min(2.0, math.sqrt(_WORKING_PIXELS / (height * width)))
+    """The size at which a video is processed. Few sizes need few compiled graphs, and boxes don't mind a stretch."""
+    scale = min(_MAX_SCALE, math.sqrt(_WORKING_PIXELS / (height * width)))
+    if scale < _MAX_SCALE and max(height, width) <= _MAX_ASPECT * min(height, width):
+        sizes = [size if width >= height else size[::-1] for size in _SIZES]
+        return min(sizes, key=lambda size: abs(math.log(size[0] / size[1] * width / height)))
+    # Tiny videos and strips keep their own shape.
     rows, columns = (max(_MIN_SIDE, 16 * round(side * scale / 16)) for side in (height, width))
     longest = _WORKING_PIXELS // _MIN_SIDE
     return min(rows, longest), min(columns, longest)
