@@ -20,11 +20,16 @@ class Job(NamedTuple):
 
 
 def find_videos(
-    inputs: Iterable[str], out: Path, note: Callable[[str], None], passed_over: Counter[str] | None = None
+    inputs: Iterable[str],
+    out: Path,
+    note: Callable[[str], None],
+    passed_over: Counter[str] | None = None,
+    are_photographs: Callable[[list[Path]], bool] | None = None,
 ) -> list[Job]:
     """Every video once, in order, under the name that it would like. A missing one is listed too, to fail in turn.
 
-    The other files in the folders are counted into ``passed_over``, by extension.
+    The other files in the folders are counted into ``passed_over``, by extension. With ``are_photographs``, which
+    judges a folder's numbered images, every image that is not a frame is listed by itself.
     """
     inputs = list(inputs)
     sources = [source for item in inputs for source in (read_list(Path(item), note) if is_list(item) else [item])]
@@ -35,7 +40,7 @@ def find_videos(
         if is_url(source):
             found = [Job(source, Path(source).stem)]
         elif (path := absolute(source)).is_dir():
-            found = list(_walk(path, path, out.resolve(), set(), others))
+            found = list(_walk(path, path, out.resolve(), set(), others, are_photographs))
         else:
             found = [Job(str(path), path.stem)]
         if not found:
@@ -58,7 +63,14 @@ def describe_passed_over(suffixes: Counter[str]) -> str:
     return f"Passed over {suffixes.total()} other {'file' if suffixes.total() == 1 else 'files'}: {kinds}"
 
 
-def _walk(folder: Path, root: Path, out: Path, seen: set[Path], others: set[Path]) -> Iterator[Job]:
+def _walk(
+    folder: Path,
+    root: Path,
+    out: Path,
+    seen: set[Path],
+    others: set[Path],
+    are_photographs: Callable[[list[Path]], bool] | None,
+) -> Iterator[Job]:
     if (real := folder.resolve()) in seen:  # a link back to a parent
         return
     seen.add(real)
@@ -71,10 +83,12 @@ def _walk(folder: Path, root: Path, out: Path, seen: set[Path], others: set[Path
     subfolders = [path for path in entries if path.is_dir()]
     videos = [path for path in entries if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()]
     images = [path for path in entries if is_image(path)]
+    ours = _is_ours(folder, root, out)
+    if are_photographs and not ours and (not _holds_frames(images, videos) or are_photographs(images)):
+        videos, images = videos + images, []
     jobs = [Job(str(path), path.relative_to(root).with_suffix("").as_posix()) for path in videos]
     for subfolder in subfolders:
-        jobs += _walk(subfolder, root, out, seen, others)
-    ours = _is_ours(folder, root, out)
+        jobs += _walk(subfolder, root, out, seen, others, are_photographs)
     holds_frames = (_holds_frames(images, videos) and not ours) or (images and folder == root and not jobs)
     if not ours:
         rest = set(entries).difference(subfolders, videos, images if holds_frames else ())

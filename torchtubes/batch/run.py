@@ -13,9 +13,9 @@ from functools import partial
 import torch
 
 from torchtubes.atomic import atomic_path
-from torchtubes.batch.inputs import Job, describe_passed_over, find_videos
+from torchtubes.batch.inputs import Job, describe_passed_over
 from torchtubes.batch.ranks import Ranks
-from torchtubes.batch.resume import assign_names, remove_abandoned_parts
+from torchtubes.batch.resume import remove_abandoned_parts
 from torchtubes.batch.task import Outcome, Task
 from torchtubes.batch.worker import Worker
 from torchtubes.errors import DeviceError, InputError, TorchtubesError
@@ -37,10 +37,11 @@ class Summary:
     damaged: int = 0  # have a result that leaves some frames out
     not_started: int = 0  # because results could not be written
     passed_over: Counter[str] = field(default_factory=Counter)  # files that are not videos, by extension
+    verb: str = Task.done
 
     def __str__(self) -> str:
         left = f"{self.reviewed} left as reviewed, " if self.reviewed else ""
-        parts = [f"{self.done} extracted, {self.skipped} up to date, {left}{len(self.failures)} failed"]
+        parts = [f"{self.done} {self.verb}, {self.skipped} up to date, {left}{len(self.failures)} failed"]
         if self.not_started:
             parts[0] += f", {self.not_started} not started"
         if self.damaged:
@@ -56,7 +57,7 @@ class Summary:
             raise TorchtubesError("\n  ".join([f"{self}. The same command tries these again:", *self.failures]))
 
 
-def default_workers(device: torch.device, memory_budget_gb: float) -> int:
+def default_workers(device: torch.device, memory_budget_gb: float = 4.0) -> int:
     """As many as this rank's cores can feed and its GPU can hold."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) // _CORES_PER_WORKER, _MAX_DEFAULT_WORKERS)
@@ -75,8 +76,9 @@ def run_batch(
     workers: int = 1,
     timeout_seconds: float = 300,
     or_cpu: bool = False,
+    ranks: Ranks | None = None,
 ) -> Summary | None:
-    """Extracts every video that has no current result. Returns once all ranks have finished: None, except on rank 0.
+    """Works on every video that has no current result. Returns once all ranks have finished: None, except on rank 0.
 
     With ``or_cpu``, a GPU that does not work is replaced by the CPU.
     """
@@ -84,11 +86,11 @@ def run_batch(
         raise InputError(f"The workers and the timeout must be at least 1, got {workers} and {timeout_seconds:g} s.")
     if task.out.exists() and not task.out.is_dir():
         raise InputError(f"{task.out} is a file. Give a folder as --out.")
-    ranks, passed_over = Ranks(), Counter[str]()
-    with progress_bar("Extracting", None, show=ranks.rank == 0) as bar:
+    ranks, passed_over = ranks or Ranks(), Counter[str]()
+    with progress_bar(task.doing, None, show=ranks.rank == 0) as bar:
 
         def plan() -> list[Job]:
-            jobs = assign_names(find_videos(inputs, task.out, bar.print, passed_over), task.out, task.request)
+            jobs = task.plan(inputs, bar.print, passed_over)
             task.out.mkdir(parents=True, exist_ok=True)
             remove_abandoned_parts(task.out)
             return jobs
@@ -110,7 +112,8 @@ def run_batch(
         return None
     done, skipped, reviewed, failed = map(ranks.count, ("done", "skipped", "reviewed", "failed"))
     not_started = ranks.total - done - skipped - reviewed - failed
-    return Summary(done, skipped, ranks.failures(), reviewed, ranks.count("damaged"), not_started, passed_over)
+    damaged = ranks.count("damaged")
+    return Summary(done, skipped, ranks.failures(), reviewed, damaged, not_started, passed_over, task.done)
 
 
 class _Run:

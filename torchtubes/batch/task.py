@@ -1,18 +1,18 @@
 """One video of a batch, from its path to its result file."""
 
 import errno
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 
 from torchtubes.atomic import check_writable
-from torchtubes.batch.inputs import Job
-from torchtubes.batch.resume import REVIEWED, earlier_result, has_settings, reviewed_tubes, save_result
+from torchtubes.batch.inputs import Job, find_videos
+from torchtubes.batch.resume import REVIEWED, assign_names, earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.errors import TorchtubesError
-from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.tubes import Tubes
@@ -36,11 +36,15 @@ class Task:
     """What to do with each video. It is pickled for the workers.
 
     Attributes:
-        build: makes the extractor, on the CPU.
+        build: makes what finds a video's tubes, on the CPU: a ``TubeExtractor``, or a module like it.
         replace_reviewed: extract again with other settings even where a person's decisions will no longer fit.
     """
 
-    build: Callable[[], TubeExtractor]
+    command: ClassVar[str] = "extract"
+    doing: ClassVar[str] = "Extracting"
+    done: ClassVar[str] = "extracted"
+
+    build: Callable[[], Any]
     out: Path
     compile: bool = False
     decoder: str = "pyav"
@@ -52,15 +56,18 @@ class Task:
 
     @property
     def request(self) -> Request:
-        return Request.of(asdict(self.selection))
+        return Request.of(asdict(self.selection) | {"command": self.command})
 
-    def prepare(self, device: torch.device) -> TubeExtractor:
+    def plan(self, inputs: Sequence[str], note: Callable[[str], None], passed_over: Counter[str]) -> list[Job]:
+        return assign_names(find_videos(inputs, self.out, note, passed_over), self.out, self.request)
+
+    def prepare(self, device: torch.device) -> Any:
         if device.type == "cuda":
             torch.cuda.set_device(device.index or 0)
         extractor = self.build().to(device)
         return extractor.compile() if self.compile else extractor
 
-    def run(self, extractor: TubeExtractor, job: Job, progress: Callable[[float], None]) -> Outcome:
+    def run(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
         """Never raises. ``progress`` is called with the share of the video that is done."""
         try:
             return self._run(extractor, job, progress)
@@ -78,32 +85,37 @@ class Task:
             cause = OUT_OF_MEMORY if memory else f"failed with {type(error).__name__}: {error}"
             return Outcome(job, "failed", f"{job.video} {cause}.", needs_fresh_worker=True, out_of_memory=memory)
 
-    def _run(self, extractor: TubeExtractor, job: Job, progress: Callable[[float], None]) -> Outcome:
+    def _run(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
         path = self.out / f"{job.name}{RESULT_SUFFIX}"
         span: dict[str, Any] = asdict(self.selection)
         if (saved := earlier_result(path, Path(job.video), self.request)) is not None:
             if saved.video.path != job.video:
                 replace(saved, video=replace(saved.video, path=job.video)).save(path)
             if has_settings(saved, extractor.describe()):
-                return Outcome(job, "skipped", _describe(saved), damaged=bool(saved.video.damaged))
+                return Outcome(job, "skipped", self._describe(saved), damaged=bool(saved.video.damaged))
             if not self.replace_reviewed and reviewed_tubes(path, saved):
                 return Outcome(job, "reviewed", f"left as it is. It {REVIEWED}")
 
         check_writable(self.out)
-        expected, done = estimate_frames(job.video, self.selection), 0
-
-        def advance(frames: int) -> None:
-            nonlocal done
-            done += frames
-            progress(min(done / expected, 0.99) if expected else 0.0)
-
+        advance = in_shares(progress, estimate_frames(job.video, self.selection))
         tubes = extractor(job.video, decoder=self.decoder, progress=advance, **span)
         written = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         elsewhere = "" if written == path else f". Saved as {written.name}, since {path.name} is another recording's"
-        return Outcome(job, "done", _describe(tubes) + elsewhere, damaged=bool(tubes.video.damaged))
+        return Outcome(job, "done", self._describe(tubes) + elsewhere, damaged=bool(tubes.video.damaged))
+
+    def _describe(self, tubes: Tubes) -> str:
+        if len(tubes.frames) < 2:
+            return "no tubes: there is one frame, and motion needs two frames"
+        return tubes.summary()
 
 
-def _describe(tubes: Tubes) -> str:
-    if len(tubes.frames) < 2:
-        return "no tubes: there is one frame, and motion needs two frames"
-    return tubes.summary()
+def in_shares(progress: Callable[[float], None], expected: int | None) -> Callable[[int], None]:
+    """Takes each number of newly processed frames, and tells ``progress`` the share of the video that is done."""
+    done = 0
+
+    def advance(frames: int) -> None:
+        nonlocal done
+        done += frames
+        progress(min(done / expected, 0.99) if expected else 0.0)
+
+    return advance

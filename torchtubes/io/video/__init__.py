@@ -14,7 +14,7 @@ from torchtubes.errors import InputError
 from torchtubes.io.video.base import Chunk, Selection, Video
 from torchtubes.io.video.file import FileVideo
 from torchtubes.io.video.folder import FolderVideo
-from torchtubes.io.video.paths import absolute, fingerprint, is_url
+from torchtubes.io.video.paths import absolute, fingerprint, is_image, is_url
 from torchtubes.io.video.tensor import TensorVideo
 from torchtubes.io.video.via_decord import DecordVideo
 
@@ -43,6 +43,7 @@ def open_video(
     start_seconds: float | None = None,
     end_seconds: float | None = None,
     stride: int = 1,
+    or_photograph: bool = False,
 ) -> Video:
     """Checks a video and returns it, ready to be read in chunks.
 
@@ -52,8 +53,9 @@ def open_video(
         start_seconds: frames before this time are left out. The first frame is at 0.
         end_seconds: frames at or after this time are left out.
         stride: of the remaining frames, the first and every ``stride``-th after it are read.
+        or_photograph: an image file is a video of one frame, and no mistake.
     """
-    video = _open(source, decoder, Selection(start_seconds, end_seconds, stride))
+    video = _open(source, decoder, Selection(start_seconds, end_seconds, stride), or_photograph)
     if video.info.path is not None:
         video.info = replace(video.info, fingerprint=fingerprint(Path(video.info.path)))
     return video
@@ -76,7 +78,7 @@ def check_decoder(name: str) -> None:
         raise InputError("The decoder decord is not installed. Run `pip install decord2`, or use the default, pyav.")
 
 
-def _open(source: VideoSource, decoder: str, selection: Selection) -> Video:
+def _open(source: VideoSource, decoder: str, selection: Selection, or_photograph: bool = True) -> Video:
     check_decoder(decoder)
     if isinstance(source, Tensor):
         return TensorVideo(source, selection)
@@ -84,7 +86,7 @@ def _open(source: VideoSource, decoder: str, selection: Selection) -> Video:
         if is_url(source):
             raise InputError(f"{source} is a URL, and only local files are read. Download it first.")
         path = absolute(source)
-        if path.is_dir():
+        if path.is_dir() or (or_photograph and is_image(path)):
             return FolderVideo(path, selection)
         return DecordVideo.from_file(path, selection) if decoder == "decord" else FileVideo(path, selection)
     if (decord := sys.modules.get("decord")) and isinstance(source, decord.VideoReader):

@@ -1,4 +1,4 @@
-"""A folder of images as a video."""
+"""A folder of images, or one photograph, as a video."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +19,7 @@ from torchtubes.tubes import VideoInfo
 
 class FolderVideo(Video):
     def __init__(self, folder: Path, selection: Selection) -> None:
-        self._files = frame_files(folder)
+        self._files = frame_files(folder) if folder.is_dir() else [folder]
         if not self._files:
             raise InputError(f"{folder} holds no frames. Give a video file, or a folder of images such as 0001.jpg.")
         # If none is readable, reading the first again raises the cause.
