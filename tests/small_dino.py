@@ -10,7 +10,14 @@ def small_network(seed=0):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return VisionTransformer(
-            img_size=56, patch_size=14, embed_dim=32, depth=1, num_heads=2, init_values=0.1, dynamic_img_size=True
+            img_size=56,
+            patch_size=14,
+            embed_dim=32,
+            depth=1,
+            num_heads=2,
+            num_classes=0,
+            init_values=0.1,
+            dynamic_img_size=True,
         )
 
 

@@ -8,6 +8,7 @@ import pytest
 import typer
 from made_results import make_tubes, tube
 from PIL import Image
+from small_detector import untrained_detector
 
 import torchtubes
 from torchtubes.cli import app
@@ -39,6 +40,7 @@ def given(tmp_path, monkeypatch):
     Path("labels/clip.txt").write_text("1,1,5,5,16,24\n")
     tubes = make_tubes(tube(range(4)), frames=range(4), video=open_video("clip.mp4").info)
     tubes.save("results/clip.tubes.json")
+    untrained_detector().save("learned")
     return {"torchtubes": torchtubes, "frames": frames, "image": frames[0], "tubes": tubes}
 
 

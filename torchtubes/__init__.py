@@ -10,6 +10,7 @@ from torchtubes.version import __version__
 __all__ = [
     "DefaultMethod",
     "DefaultSettings",
+    "Detector",
     "Method",
     "TorchtubesError",
     "TubeDataset",
@@ -27,6 +28,7 @@ __all__ = [
 _MODULE_OF = {
     "DefaultMethod": "extraction.default.method",
     "DefaultSettings": "extraction.default.settings",
+    "Detector": "learning.detector",
     "Method": "streaming.window",
     "TubeDataset": "training",
     "TubeExtractor": "extraction.extractor",
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from torchtubes.extraction.default.method import DefaultMethod
     from torchtubes.extraction.default.settings import DefaultSettings
     from torchtubes.extraction.extractor import TubeExtractor
+    from torchtubes.learning.detector import Detector
     from torchtubes.proposals import selective_search
     from torchtubes.streaming.window import Method
     from torchtubes.training import TubeDataset, TubeStream

@@ -9,12 +9,14 @@ import typer
 
 from torchtubes.cli.bench import bench
 from torchtubes.cli.demo import demo
+from torchtubes.cli.detect import detect
 from torchtubes.cli.discover import discover
 from torchtubes.cli.evaluate import evaluate
 from torchtubes.cli.export import export
 from torchtubes.cli.extract import extract
 from torchtubes.cli.fetch_weights import fetch_weights
 from torchtubes.cli.import_ import import_
+from torchtubes.cli.learn import learn
 from torchtubes.cli.render import render
 from torchtubes.cli.report import report
 from torchtubes.cli.review import review
@@ -24,6 +26,8 @@ from torchtubes.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo)
 app.command()(extract)
+app.command()(learn)
+app.command()(detect)
 app.command()(discover)
 app.command()(evaluate)
 app.command()(render)

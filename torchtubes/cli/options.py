@@ -45,6 +45,11 @@ Weights = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. By default a GPU, if any.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same tubes.")]
+Compile = Annotated[bool, typer.Option("--compile", help="Use torch.compile, which pays on long runs.")]
+DeviceWorkers = Annotated[int | None, typer.Option(metavar="N", help="Videos worked on at once on each device.")]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Give up on a video when nothing has moved for this long.")
+]
 
 Decoder = Annotated[str, typer.Option(metavar="NAME", help="pyav or decord.")]
 # torchrun takes --start for its own --start-method, hence the longer names.

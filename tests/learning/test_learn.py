@@ -1,0 +1,221 @@
+"""`learn` and `detect` from end to end, on videos with a red walker in each of two lanes."""
+
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from made_edits import exported, keys_of, save
+from made_results import FRAMES, tube, walker, write_result
+from PIL import Image
+from small_detector import shrink
+
+from torchtubes import Detector, Tubes
+from torchtubes.cli import main
+from torchtubes.errors import InputError
+from torchtubes.io import edits
+from torchtubes.io.labels import corrected_videos
+from torchtubes.io.video import read_frames
+from torchtubes.learning import fitting
+from torchtubes.learning.run import learn_collection
+from torchtubes.ops.boxes import iou
+
+BRIEFLY = {"views": 8, "steps": 4, "device": "cpu"}
+SCENERY = [60, 4, 76, 28]  # in the first frames, no walker is near
+
+
+@pytest.fixture(autouse=True)
+def _small(monkeypatch):
+    shrink(monkeypatch)
+
+
+def write_collection(root):
+    """Motion missed the lower walker of `a`, and took a piece of scenery in `c` for an object."""
+    write_result(root, "a", tube())
+    write_result(root, "b", tube(), tube(lane=1), tint=60)
+    return write_result(root, "c", tube(), tube(lane=1), tube(range(3), box=SCENERY, score=0.6), tint=120)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def on_lane(tubes, lane):
+    """For each tube, the share of the frames in which it fits the lane's walker."""
+    true = torch.tensor([walker(frame, lane) for frame in tubes.frames.tolist()], dtype=torch.float32)
+    return (iou(tubes.boxes, true) > 0.5).float().mean(1)
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    root = tmp_path_factory.mktemp("taught")
+    results = write_collection(root)
+    before = contents(results)
+    with pytest.MonkeyPatch.context() as patch:
+        shrink(patch)
+        assert learn_collection(results, root / "learned", views=96, steps=120, device="cpu").done == 3
+    assert contents(results) == before
+    return root
+
+
+@pytest.fixture
+def learned(taught, tmp_path):
+    return shutil.copytree(taught / "learned", tmp_path / "learned")
+
+
+@pytest.mark.parametrize("name", "abc")
+def test_every_walker_gets_a_tube_and_scenery_none(taught, name):
+    tubes = Tubes.load(taught / "learned" / f"{name}.tubes.json")
+    kept = tubes[tubes.keep]
+    assert len(kept) == 2
+    assert min(on_lane(kept, lane).max() for lane in (0, 1)) >= 0.9
+    assert set(kept.ids.tolist()) <= tubes.groups.keys()
+
+
+def test_a_rerun_does_only_what_is_missing(taught, learned):
+    before = contents(learned)
+    (learned / "b.tubes.json").unlink()
+    summary = learn_collection(taught / "results", learned, views=96, steps=120, device="cpu")
+    assert (summary.done, summary.skipped) == (1, 2)
+    assert contents(learned) == before
+
+
+def test_a_killed_training_goes_on_to_the_same_detector(tmp_path, monkeypatch):
+    results, steps, losses = write_collection(tmp_path), [], fitting.losses
+
+    def count_steps(*args, **kwargs):
+        steps.append(None)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+        return losses(*args, **kwargs)
+
+    learn_collection(results, tmp_path / "whole", **BRIEFLY)
+    monkeypatch.setattr(fitting, "_STEPS_BETWEEN_CHECKPOINTS", 2)
+    monkeypatch.setattr(fitting, "losses", count_steps)
+    with pytest.raises(KeyboardInterrupt):
+        learn_collection(results, tmp_path / "broken", **BRIEFLY)
+    learn_collection(results, tmp_path / "broken", **BRIEFLY)
+    assert len(steps) == 3 + 2
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+
+
+def test_the_review_outlasts_two_rounds(tmp_path):
+    results = write_collection(tmp_path)
+    video, upper, lower, _ = keys_of(results, "c")
+    drawn = {"frames": [8, 9], "boxes": [[1.0, 2.0, 9.0, 12.0]] * 2}
+    save(
+        results,
+        edits.Judge(video=video, target=lower, verdict="reject"),
+        edits.Erase(video=video, target=upper, first=0, last=1),
+        edits.Name(video=video, target=upper, name="<fox>"),
+        edits.Draw(video=video, target="drawn", name="hen", **drawn),
+        edits.Ignore(video=video, target="corner", box=[80.0, 50.0, 96.0, 64.0]),
+    )
+    for source, target in (("results", "once"), ("once", "twice")):
+        learn_collection(tmp_path / source, tmp_path / target, **BRIEFLY)
+        stored = corrected_videos(tmp_path / target)[2].load()
+        labels = {tube_id: found for (name, tube_id), found in exported(tmp_path / target).items() if name == "c"}
+        assert sorted((labels[tube_id] for tube_id in stored.handmade), key=str) == [
+            ("<fox>", {frame: walker(frame) for frame in range(2, FRAMES)}),
+            ("hen", dict(zip(*drawn.values(), strict=True))),
+        ]
+        assert [stored.verdicts.get(i) for i in stored.tubes.ids[on_lane(stored.tubes, 1) > 0].tolist()] == ["reject"]
+        assert [region.box for region in stored.regions.values()] == [[80, 50, 96, 64]]
+
+
+def test_more_review_of_the_input_reaches_the_same_out(tmp_path):
+    results = write_collection(tmp_path)
+    video, upper, *_ = keys_of(results, "c")
+    for last, name in enumerate(("fox", "hen")):
+        save(results, edits.Erase(video=video, target=upper, first=0, last=last))
+        save(results, edits.Name(video=video, target=upper, name=name))
+        assert learn_collection(results, tmp_path / "learned", **BRIEFLY).done == 3
+    names = [name for name, _ in exported(tmp_path / "learned").values()]
+    assert "hen" in names
+    assert "fox" not in names
+
+
+def test_group_names_become_classes_and_pass_to_the_next_round(learned, tmp_path):
+    description = Detector.load(learned).description
+    groups = range(len(description.group_names))
+    save(learned, *(edits.NameGroup(detector=description.id, group=number, name="walker") for number in groups))
+    assert Detector.load(learned).classes == ["walker"]
+    assert {name for name, _ in exported(learned).values()} == {"walker"}
+
+    learn_collection(learned, tmp_path / "again", **BRIEFLY)
+    assert Detector.load(tmp_path / "again").classes == ["walker"]
+    assert {name for name, _ in exported(tmp_path / "again").values()} == {"walker"}
+
+
+def test_reviewed_results_and_saved_detectors_are_not_replaced(taught, learned, tmp_path):
+    video, first, *_ = keys_of(learned)
+    save(learned, edits.Judge(video=video, target=first, verdict="reject"))
+    Detector.load(learned).save(tmp_path / "mine")
+    for out, cause in ((learned, "has been reviewed"), (tmp_path / "mine", "saved from Python")):
+        before = contents(out)
+        with pytest.raises(InputError, match=cause):
+            learn_collection(taught / "results", out, **BRIEFLY)
+        assert contents(out) == before
+
+
+def test_bad_input_is_named_and_writes_nothing(tmp_path):
+    results = write_result(tmp_path, "a", tube())
+    with pytest.raises(InputError, match="Too little to learn from: 10 trusted boxes"):
+        learn_collection(results, tmp_path / "learned")
+    with pytest.raises(InputError, match="never changed"):
+        learn_collection(results, results / "learned")
+    (tmp_path / "videos" / "a.mp4").unlink()
+    with pytest.raises(InputError, match=r"a\.mp4 is missing.*--video-root"):
+        learn_collection(results, tmp_path / "learned")
+    assert not list(tmp_path.rglob("learned"))
+
+
+def test_one_missing_video_fails_alone_and_a_single_one_is_enough(tmp_path):
+    results = write_collection(tmp_path)
+    for name in "ac":
+        (tmp_path / "videos" / f"{name}.mp4").unlink()
+    summary = learn_collection(results, tmp_path / "learned", **BRIEFLY)
+    assert summary.done == 1
+    assert ["a.mp4 is missing" in summary.failures[0], "c.mp4 is missing" in summary.failures[1]] == [True, True]
+
+
+def test_detect_takes_videos_frames_and_photographs(taught, tmp_path):
+    inputs, video = tmp_path / "new", write_result(tmp_path, "d", tint=90).parent / "videos" / "d.mp4"
+    for folder in ("frames", "photos"):
+        (inputs / folder).mkdir(parents=True)
+    for number, frame in read_frames(video, range(FRAMES)):
+        Image.fromarray(frame.permute(1, 2, 0).numpy()).save(inputs / "frames" / f"{number}.png")
+    for number, name in ((0, "dawn"), (5, "dusk")):
+        shutil.copy(inputs / "frames" / f"{number}.png", inputs / "photos" / f"{name}.png")
+    with pytest.raises(SystemExit, match="0"):
+        main(["detect", str(video), str(inputs), "--model", str(taught / "learned"), "--out", str(tmp_path / "found")])
+
+    for name in ("d", "frames", "photos/dawn"):
+        tubes = Tubes.load(tmp_path / "found" / f"{name}.tubes.json")
+        assert len(tubes.frames) == (1 if "photos" in name else FRAMES)
+        assert min(on_lane(tubes[tubes.keep], lane).max() for lane in (0, 1)) >= 0.9
+    assert {name for name, _ in exported(tmp_path / "found")} == {"d", "frames", "photos/dawn", "photos/dusk"}
+
+
+def test_two_ranks_share_one_detector(tmp_path, untrained_weights):
+    for name, tint in (("a", 0), ("b", 60)):
+        results = write_result(
+            tmp_path,
+            name,
+            *(tube([0], box=walker(n)) for n in range(10)),
+            frames=[0],
+            tint=tint,
+            settings={"stride": FRAMES},
+        )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m torchtubes"
+    options = ["--out", tmp_path / "learned", "--weights", untrained_weights, "--views", "2", "--steps", "1"]
+    command = [sys.executable, *launch.split(), "learn", results, *options, "--device", "cpu"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.count("2 relabelled") == 1
+    detectors = {Tubes.load(path).settings["detector"] for path in (tmp_path / "learned").glob("*.tubes.json")}
+    assert detectors == {Detector.load(tmp_path / "learned").description.id}

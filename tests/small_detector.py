@@ -1,0 +1,48 @@
+"""Detectors on the small stand-in for DINOv2: an untrained one, and one that learns the walkers of made results."""
+
+import pytest
+import torch
+from small_dino import small_dino, small_network
+
+from torchtubes.learning import fitting, run, teaching, views
+from torchtubes.learning.detector import Detector, identify
+from torchtubes.learning.groups import find_groups
+from torchtubes.learning.head import Head
+from torchtubes.learning.network import DetectorNetwork
+from torchtubes.learning.storage import Description
+
+PATCHES = 150
+
+
+def untrained_detector(names=("fox", None)):
+    """It has a group for each name, and scores every cell about alike, above the threshold."""
+    backbone, looks = small_dino(), torch.eye(32)[: len(names)]
+    groups, _ = find_groups(looks, torch.ones(len(names)), [f"{n}" for n in range(len(names))], torch.Generator())
+    network = DetectorNetwork(backbone, Head(backbone.channels), groups).eval()
+    network.head.output.bias.data[0] = 0
+    description = Description(
+        id=identify(network), patches=PATCHES, attention_heads=2, group_names=names, rejected=[False] * len(names)
+    )
+    return Detector(network, description)
+
+
+def shrink(patch: pytest.MonkeyPatch):
+    """Makes `learn` small, and keeps its worker in this process, where that holds too."""
+    patch.setattr(run, "load_dino", lambda folder: (small_network(), ""))
+    patch.setattr(views, "SIDE", 112)
+    patch.setattr(fitting, "_BATCH", 8)
+    patch.setattr(teaching, "MIN_PATCHES", PATCHES)
+    patch.setattr("torchtubes.batch.run.Worker", InProcess)
+
+
+class InProcess:
+    def __init__(self, task, device, threads, timeout_seconds):
+        self.task, self.held = task, task.prepare(device)
+
+    def start(self):
+        pass
+
+    close = start
+
+    def run(self, job, progress):
+        return self.task.run(self.held, job, progress)

@@ -1,0 +1,163 @@
+"""The learned detector, as users load, call, fine-tune and save it."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchtubes.appearance.dino import patch_size
+from torchtubes.errors import InputError
+from torchtubes.io.groups import GroupDecision, group_decisions
+from torchtubes.learning.head import Cells
+from torchtubes.learning.loss import Labels, Targets, cell_targets, losses
+from torchtubes.learning.network import DetectorNetwork, halve
+from torchtubes.learning.storage import FILE_NAME, Description, load_network, save_network
+from torchtubes.ops.boxes import sides
+from torchtubes.samples import DEFAULT_CLASS
+
+_CLASS_SHARPNESS = 10.0  # log-odds for each unit of a cosine
+
+
+class Detector(nn.Module):
+    """What `torchtubes learn` has learned. It is called, and fine-tuned, as torchvision's detectors are.
+
+    Attributes:
+        classes: label ``n`` is ``classes[n - 1]``. They are the groups' names, sorted, with "object" for the rest.
+        patches: each image is scaled to about this many squares of 14 pixels. More find smaller objects, more slowly.
+        score_threshold: boxes that score less are not returned.
+    """
+
+    group_labels: Tensor  # [G]: 0 for a rejected group
+
+    def __init__(self, network: DetectorNetwork, description: Description) -> None:
+        super().__init__()
+        self.network, self.description = network, description
+        self.patches, self.score_threshold = description.patches, 0.05
+        groups = zip(description.group_names, description.rejected, strict=True)
+        names = [None if rejected else name or DEFAULT_CLASS for name, rejected in groups]
+        self.classes = description.classes or sorted({name for name in names if name})
+        labels = [self.classes.index(name) + 1 if name else 0 for name in names]
+        self.register_buffer("group_labels", torch.tensor(labels, device="cpu"), persistent=False)
+        self.eval()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, classes: Sequence[str] | None = None) -> Self:
+        """Reads the ``--out`` folder of `torchtubes learn`, with the names given in its review, or a saved file.
+
+        Args:
+            classes: other classes to fine-tune for, in the order of their labels. Those that it knows keep their looks.
+        """
+        file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+        network, description = load_network(file)
+        names = description.group_names
+        if description.lesson:  # one that a user saved holds its names already
+            decided = group_decisions(file.parent, description.id, names)
+            groups = [decided.get(number, GroupDecision()) for number in range(len(names))]
+            names, rejected = [group.name for group in groups], [group.rejected for group in groups]
+            description = description.changed(group_names=names, rejected=rejected)
+        return cls(network, description if classes is None else _with_classes(network, description, list(classes)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one safetensors file with all weights and class names: ``path``, or a file in that folder."""
+        file = Path(path) if Path(path).suffix == ".safetensors" else Path(path) / FILE_NAME
+        description = self.description.changed(
+            patches=self.patches, classes=self.classes, id=identify(self.network), lesson=""
+        )
+        save_network(self.network, description, file)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.network.eval()  # as in torchvision's detectors, a few images are too few for batch statistics
+        return self
+
+    def forward(
+        self, images: Sequence[Tensor] | Tensor, targets: Sequence[Mapping[str, Any]] | None = None
+    ) -> list[dict[str, Tensor]] | dict[str, Tensor]:
+        """Returns each image's ``boxes``, ``labels`` and ``scores``, best first. In training mode, returns losses.
+
+        Args:
+            images: each is Tensor[3, H, W], in 0..1 or uint8.
+            targets: for each image, its ``boxes`` (xyxy) and ``labels``. Boxes marked in ``iscrowd`` teach nothing.
+        """
+        if self.training and (targets is None or len(targets) != len(images)):
+            raise InputError("In training mode, the detector needs a target for each image. To detect, call .eval().")
+        scaled = [self._scale(image) for image in images]
+        if self.training and targets is not None:
+            parts = [self._losses(*pair, target) for pair, target in zip(scaled, targets, strict=True)]
+            return {name: torch.stack([part[name] for part in parts]).mean() for name in parts[0]}
+        if len({frame.shape for frame, _ in scaled}) == 1:
+            return self._detect(scaled)
+        return [self._detect([pair])[0] for pair in scaled]
+
+    def _scale(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The image as the network takes it, and the factors (Tensor[4]) by which its boxes have grown."""
+        if image.ndim != 3 or len(image) != 3 or not (image.is_floating_point() or image.dtype == torch.uint8):
+            raise InputError(
+                f"Give a list of RGB images, each [3, H, W] in 0..1 or uint8, got {image.dtype} {list(image.shape)}."
+            )
+        height, width = image.shape[1:]
+        rows, columns = patch_size(height, width, self.patches)
+        frame = image.float()[None] * (255 if image.is_floating_point() else 1)
+        frame = F.interpolate(frame, (rows, columns), mode="bilinear", antialias=True)
+        return frame, frame.new_tensor([columns / width, rows / height] * 2)
+
+    def _detect(self, scaled: list[tuple[Tensor, Tensor]]) -> list[dict[str, Tensor]]:
+        frames = torch.cat([frame for frame, _ in scaled])
+        with torch.autocast(frames.device.type, enabled=False):
+            found = self.network(frames)
+            groups = self.network.groups.likeness(self.network.looks(found.tokens, found.boxes)).argmax(2)
+        results = []
+        for place, (_, growth) in enumerate(scaled):
+            boxes, scores, labels = found.boxes[place], found.scores[place], self.group_labels[groups[place]]
+            rows = ((scores > self.score_threshold) & (labels > 0)).nonzero()[:, 0]
+            results.append({"boxes": boxes[rows] / growth, "labels": labels[rows], "scores": scores[rows]})
+        return results
+
+    def _losses(self, frame: Tensor, growth: Tensor, target: Mapping[str, Any]) -> dict[str, Tensor]:
+        boxes, labels = target["boxes"].as_subclass(Tensor).float() * growth, target["labels"]
+        if (sides(boxes) <= 0).any() or ((labels < 1) | (labels > len(self.classes))).any():
+            raise InputError(
+                f"Boxes must be x1, y1, x2, y2 with some area, and labels from 1 to {len(self.classes)} for "
+                f"{self.classes}. For other classes, use Detector.load(path, classes=[...])."
+            )
+        crowd = target.get("iscrowd", torch.zeros_like(labels)).bool()
+        boxes, unsure, labels = boxes[~crowd], boxes[crowd], labels[~crowd]
+
+        def cost(cells: Cells, scale: Tensor | float) -> dict[str, Tensor]:
+            known = Labels(boxes / scale, boxes.new_ones(len(boxes)), unsure / scale, boxes[:0])
+            return losses(cells, Targets(*(part[None] for part in cell_targets(known, *cells.logits.shape[1:]))))
+
+        with torch.autocast(frame.device.type, enabled=False):
+            (cells, tokens), (halved, scale) = self.network.cells(frame), halve(frame)
+            whole, half = cost(cells, 1.0), cost(self.network.cells(halved)[0], scale)
+            likeness = self.network.groups.likeness(self.network.looks(tokens, boxes[None])[0])
+        chances = (_CLASS_SHARPNESS * likeness).softmax(1) * (self.group_labels == labels[:, None])
+        classification = -chances.sum(1).log().sum() / max(1, len(labels))
+        return {name: (whole[name] + half[name]) / 2 for name in whole} | {"classification": classification}
+
+
+def identify(network: DetectorNetwork) -> str:
+    """Changes whenever the detector's boxes or groups may."""
+    digest = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _with_classes(network: DetectorNetwork, description: Description, classes: list[str]) -> Description:
+    """Drops the groups of other names, and adds one with a random look for each new class."""
+    if not classes or len(set(classes)) < len(classes) or not all(isinstance(name, str) and name for name in classes):
+        raise InputError(f"The classes must be distinct names, got {classes}.")
+    groups = enumerate(zip(description.group_names, description.rejected, strict=True))
+    known = {row: name or DEFAULT_CLASS for row, (name, rejected) in groups if not rejected}
+    known = {row: name for row, name in known.items() if name in classes}
+    new, centres = [name for name in classes if name not in known.values()], network.groups.centres.data
+    drawn = torch.randn(len(new), centres.shape[1], generator=torch.Generator().manual_seed(0), device="cpu")
+    network.groups.centres = nn.Parameter(torch.cat([centres[list(known)], F.normalize(drawn, dim=1)]))
+    names = [*known.values(), *new]
+    return description.changed(classes=classes, group_names=names, rejected=[False] * len(names), id=identify(network))

@@ -1,0 +1,63 @@
+"""Training the head on views."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from torchtubes.appearance.dino import DinoTokens
+from torchtubes.atomic import atomic_path
+from torchtubes.learning.ground import fit_object_test, sure_ground
+from torchtubes.learning.head import Head
+from torchtubes.learning.loss import losses
+from torchtubes.learning.network import head_precision
+from torchtubes.learning.views import read_views
+
+_BATCH = 16  # views
+_LEARNING_RATE, _WEIGHT_DECAY = 3e-3, 0.05
+_WARM_UP, _FULL_DOUBT = 0.15, 0.5  # shares of the steps
+_DROPPED_CHANNELS = 0.15  # of the tokens, so that the head cannot lean on what marks one video
+_STEPS_BETWEEN_CHECKPOINTS = 100
+
+
+def fit_head(
+    files: Sequence[Path],
+    backbone: DinoTokens,
+    steps: int,
+    seed: int,
+    checkpoint: Path,
+    progress: Callable[[int], None],
+) -> Head:
+    """Goes on from ``checkpoint`` if it exists, and gives the same head as an unbroken run."""
+    device, precision = backbone.mean.device, head_precision(backbone)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        head = Head(backbone.channels).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
+    first = 0
+    if checkpoint.exists():
+        first, head_state, optimizer_state = torch.load(checkpoint, map_location=device, weights_only=True)
+        head.load_state_dict(head_state)
+        optimizer.load_state_dict(optimizer_state)
+    progress(first)
+
+    test = fit_object_test(read_views(files[row : row + _BATCH], device) for row in range(0, len(files), _BATCH))
+    for step in range(first, steps):
+        generator, done = torch.Generator().manual_seed(hash((seed, step)) % 2**32), (step + 1) / steps
+        rows = torch.randint(len(files), (_BATCH,), generator=generator, device="cpu")
+        views = read_views([files[row] for row in rows.tolist()], device)
+        views = views._replace(tokens=views.tokens.to(precision))
+        kept = torch.rand(_BATCH, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
+        cells = head(views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens), views.frames)
+        targets = views.targets._replace(ground=sure_ground(views, test))
+        torch.stack([*losses(cells, targets, doubt=min(1.0, done / _FULL_DOUBT)).values()]).sum().backward()
+
+        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(done / _WARM_UP, math.cos(done * math.pi / 2) ** 2)
+        optimizer.step()
+        optimizer.zero_grad()
+        if (step + 1) % _STEPS_BETWEEN_CHECKPOINTS == 0:
+            with atomic_path(checkpoint) as temporary, temporary.open("wb") as file:
+                torch.save((step + 1, head.state_dict(), optimizer.state_dict()), file)
+        progress(1)
+    return head.eval()

@@ -1,0 +1,40 @@
+"""Telling ground that is background from ground that may hold an object which motion missed.
+
+A parked car has no box, and a head would learn that parked cars are background. A linear test on tokens is too weak
+for that distinction, so what it takes for an object is left out of the loss.
+"""
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from einops import einsum, rearrange
+from torch import Tensor
+
+from torchtubes.learning.loss import box_weights
+from torchtubes.learning.views import Views
+
+_RIDGE = 1.0
+_SURELY_GROUND = -0.4  # where objects score 1 and ground -1. From 0 up, ground counts for nothing
+
+
+def fit_object_test(batches: Iterable[Views]) -> Tensor:
+    """Ridge regression, in which all objects weigh as much as all ground. Returns weights and a bias: Tensor[C + 1]."""
+    moments = sum((_moments(views) for views in batches), torch.zeros(()))  # [object or ground, C + 1, C + 1]
+    moments = moments / moments[:, -1:, -1:].clamp(min=1e-6)
+    ridge = _RIDGE * torch.eye(moments.shape[1], device=moments.device)
+    ridge[-1, -1] = 0
+    return torch.linalg.solve(moments.sum(0) + ridge, moments[0, -1] - moments[1, -1])
+
+
+def _moments(views: Views) -> Tensor:
+    tokens = F.pad(rearrange(views.tokens.float(), "b c h w -> (b h w) c"), (0, 1), value=1.0)
+    weights = F.avg_pool2d(torch.stack([box_weights(views.targets), views.targets.ground]), 2).flatten(1)
+    return (tokens.T * weights[:, None]) @ tokens
+
+
+def sure_ground(views: Views, test: Tensor) -> Tensor:
+    """``views.targets.ground``, less what looks like an object."""
+    scores = einsum(views.tokens, test[:-1].to(views.tokens.dtype), "b c h w, c -> b h w").float() + test[-1]
+    scores = F.interpolate(scores[:, None], scale_factor=2, mode="bilinear")[:, 0]
+    return views.targets.ground * (scores / _SURELY_GROUND).clamp(0, 1).masked_fill(views.complete[:, None, None], 1)

@@ -1,0 +1,89 @@
+"""Sorting objects into a few groups by their looks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchtubes.appearance.dino import PATCH
+from torchtubes.ops.boxes import area, box_sums, enlarge
+
+MAX_GROUPS = 8  # that a person has to name
+LOOK_CHANNELS = 32
+_MIDDLE = 0.6  # of a box's sides. Its corners show the scene, not the object
+_GROUPS_OF_A_NAME = 3
+_STRANGE_SHARE = 0.05  # an object is new if it is further from all named groups than all but this share of their own
+_TRIES, _ROUNDS = 16, 20  # of k-means
+_SAME_GROUP = 0.8  # the cosine of two centres
+
+
+def pool_tokens(tokens: Tensor, boxes: Tensor) -> Tensor:
+    """The mean of ``tokens`` (Tensor[B, C, h, w]) in the middle of ``boxes`` (Tensor[B, N, 4]): Tensor[B, N, C]."""
+    middles = enlarge(boxes, _MIDDLE) / PATCH
+    return box_sums(tokens, middles) / area(middles).clamp(min=1e-6)[..., None]
+
+
+class Groups(nn.Module):
+    """Turns pooled tokens into short looks of length 1, and knows each group's typical look."""
+
+    def __init__(self, token_channels: int, count: int) -> None:
+        super().__init__()
+        self.axes = nn.Linear(token_channels, LOOK_CHANNELS)
+        self.centres = nn.Parameter(torch.zeros(count, LOOK_CHANNELS))
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return F.normalize(self.axes(pooled), dim=-1)
+
+    def likeness(self, looks: Tensor) -> Tensor:
+        """The cosine between each of ``looks`` (Tensor[..., C]) and each group, as Tensor[..., G]."""
+        return F.normalize(looks, dim=-1) @ F.normalize(self.centres, dim=1).T
+
+
+class Grouping(NamedTuple):
+    groups: Groups
+    names: list[str | None]
+
+
+def find_groups(pooled: Tensor, weights: Tensor, names: Sequence[str | None], generator: torch.Generator) -> Grouping:
+    """Clusters examples (Tensor[N, C]). Named ones form groups of that name, and others may join them."""
+    mean = weights @ pooled / weights.sum()
+    _, axes = torch.linalg.eigh((pooled - mean).T @ ((pooled - mean) * weights[:, None]))
+    axes = axes[:, -LOOK_CHANNELS:].T.contiguous()
+    looks = F.normalize((pooled - mean) @ axes.T, dim=1)
+
+    found: list[tuple[Tensor, str | None]] = []
+    for name in sorted({name for name in names if name}):
+        own = torch.tensor([other == name for other in names], device=looks.device)
+        found += [(centre, name) for centre in _cluster(looks[own], weights[own], _GROUPS_OF_A_NAME, generator)]
+    strange = torch.tensor([not name for name in names], device=looks.device)
+    if found:
+        nearest = (looks @ torch.stack([centre for centre, _ in found]).T).amax(1)
+        strange &= nearest < nearest[~strange].quantile(_STRANGE_SHARE)
+    if strange.any():
+        count = max(1, round(MAX_GROUPS * float(weights[strange].sum() / weights.sum()) ** 0.5))
+        found += [(centre, None) for centre in _cluster(looks[strange], weights[strange], count, generator)]
+
+    with torch.device("meta"):
+        groups = Groups(pooled.shape[1], len(found))
+    state = {"axes.weight": axes, "axes.bias": -axes @ mean, "centres": torch.stack([centre for centre, _ in found])}
+    groups.load_state_dict(state, assign=True)
+    return Grouping(groups, [name for _, name in found])
+
+
+def _cluster(looks: Tensor, weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Up to ``count`` centres, the heaviest first: the best of several tries of k-means on the sphere."""
+    chances = weights.expand(_TRIES, -1)
+    centres = looks[torch.multinomial(chances, 1, generator=generator)]  # [tries, k, C]
+    for _ in range(count - 1):  # k-means++
+        gaps = (1 - (centres @ looks.T).amax(1)).clamp(min=1e-6)
+        centres = torch.cat([centres, looks[torch.multinomial(chances * gaps.square(), 1, generator=generator)]], 1)
+    for _ in range(_ROUNDS):
+        nearness, nearest = (centres @ looks.T).max(1)
+        members = F.one_hot(nearest, count).mT * weights
+        centres = F.normalize(members @ looks, dim=2)
+    best = (nearness @ weights).argmax()
+    masses, order = members[best].sum(1).sort(descending=True, stable=True)
+    centres = centres[best, order[masses > 0]]
+    return centres[~(centres @ centres.T > _SAME_GROUP).triu(1).any(0)]

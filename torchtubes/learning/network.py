@@ -1,0 +1,77 @@
+"""The whole network, from pictures of one size to a fixed number of scored boxes."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchtubes.appearance.dino import PATCH, DinoTokens
+from torchtubes.learning.groups import Groups, pool_tokens
+from torchtubes.learning.head import Cells, Head, peaks
+from torchtubes.ops.boxes import area, clip, intersection, iou, sides, take
+from torchtubes.runtime.hot import hot
+
+CANDIDATES = 200  # of a picture
+LARGE = 196  # pixels. A longer box is better seen in the picture at half its size
+_SAME_OBJECT = 0.5  # IoU
+_INSIDE, _WEAKER = 0.85, 0.8  # a box that lies so far inside another, with at most this share of its score, is a part
+
+
+class Found(NamedTuple):
+    boxes: Tensor  # [B, N, 4]
+    scores: Tensor  # [B, N]: descending, but for zeros in place of repeats
+    tokens: Tensor  # [B, C, h, w]
+
+
+class DetectorNetwork(nn.Module):
+    def __init__(self, backbone: DinoTokens, head: Head, groups: Groups) -> None:
+        super().__init__()
+        self.backbone, self.head, self.groups = backbone, head, groups
+
+    def cells(self, frames: Tensor) -> tuple[Cells, Tensor]:
+        """Also returns the tokens."""
+        tokens = self.backbone(frames)
+        return self.head(tokens.to(head_precision(self.backbone)), frames), tokens
+
+    @hot
+    def forward(self, frames: Tensor) -> Found:
+        """Takes Tensor[B, 3, H, W] in 0..255, with sides that 14 divides."""
+        cells, tokens = self.cells(frames)
+        boxes, scores = peaks(cells, CANDIDATES)
+        halved, scale = halve(frames)
+        large_boxes, large_scores = peaks(self.cells(halved)[0], CANDIDATES // 4)
+        large_boxes = large_boxes * scale
+        # Both may speak in between. Training shows the head no box that is much longer than LARGE.
+        scores = scores * (sides(boxes).amax(2) < 1.4 * LARGE)
+        large_scores = large_scores * (sides(large_boxes).amax(2) > LARGE / 1.4)
+
+        scores, order = torch.cat([scores, large_scores], 1).sort(dim=1, descending=True, stable=True)
+        boxes = clip(take(torch.cat([boxes, large_boxes], 1), order[:, :CANDIDATES]), *frames.shape[2:])
+        scores = scores[:, :CANDIDATES] * (sides(boxes) >= 1).all(2)
+        return Found(boxes, scores * ~_is_repeat(boxes, scores), tokens)
+
+    def looks(self, tokens: Tensor, boxes: Tensor) -> Tensor:
+        return self.groups(pool_tokens(tokens, boxes))
+
+
+def head_precision(backbone: DinoTokens) -> torch.dtype:
+    """The backbone's, but never float16, in which training would need a loss scaler."""
+    dtype = backbone.precision or (backbone.cpu_precision if backbone.mean.is_cpu else torch.float32)
+    return torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
+
+
+def halve(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """The frames at about half their size, and what turns boxes in them back (Tensor[4])."""
+    height, width = frames.shape[2:]
+    rows, columns = (PATCH * ((side // PATCH + 1) // 2) for side in (height, width))
+    halved = F.interpolate(frames.float(), (rows, columns), mode="bilinear", antialias=True)
+    return halved, halved.new_tensor([width / columns, height / rows] * 2)
+
+
+def _is_repeat(boxes: Tensor, scores: Tensor) -> Tensor:
+    """Suppression in two steps of one shape, so that it compiles: a box that is itself a repeat suppresses none."""
+    better, worse = boxes[:, :, None], boxes[:, None]
+    is_part = (intersection(better, worse) > _INSIDE * area(worse)) & (_WEAKER * scores[..., None] > scores[:, None])
+    beats = (is_part | (iou(better, worse) > _SAME_OBJECT)).triu(1) & (scores[..., None] > 0)
+    return (beats & ~beats.any(1)[..., None]).any(1)

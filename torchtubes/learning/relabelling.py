@@ -1,0 +1,104 @@
+"""A video's new tubes: what a person has settled stays as it is, and motion and the detector give the rest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtubes.io.labels import CorrectedVideo
+from torchtubes.learning.combining import combine
+from torchtubes.learning.network import DetectorNetwork
+from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
+from torchtubes.learning.scanning import Look, scan
+from torchtubes.learning.teaching import Teaching
+from torchtubes.learning.tracks import Tracks, best_overlaps, is_covered, partners, row_means
+from torchtubes.samples import DOUBTFUL_SCORE, judge_tubes
+from torchtubes.sparse import SparseBoxes
+from torchtubes.streaming.feed import Reading
+from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tubes import Tubes
+
+_COPIED = "copied_tubes"  # in a result's settings: pairs of a tube's id and the id that it had in the review
+_SCORE_RANGES = {
+    "keep": (KEEP_SCORE, 1),
+    "doubtful": (DOUBTFUL_SCORE, 0.99 * KEEP_SCORE),
+    "reject": (0, 0.99 * DOUBTFUL_SCORE),
+}
+_SETTLED_SCORES = {"keep": 1.0, "doubtful": DOUBTFUL_SCORE, "reject": 0.0}
+
+
+def relabel(
+    teaching: Teaching,
+    reading: Reading,
+    network: DetectorNetwork,
+    settings: dict[str, Any],
+    progress: Callable[[int], None],
+) -> Tubes:
+    video, old = teaching.video, teaching.video.tubes
+    shots = scan(reading, network, settings["patches"], progress, given=lambda number: _in_frame(old, number).boxes)
+    frames = torch.tensor(reading.indices)
+    earlier = _earlier_tracks(video, shots, frames)
+    is_settled = old.keep.new_tensor([i in video.verdicts or i in video.handmade for i in old.ids.tolist()])
+    settled, unsettled = (earlier._replace(boxes=earlier.boxes_of(own)) for own in (is_settled, ~is_settled))
+
+    found, complete = combine(shots, unsettled, frames), torch.isin(frames, frames.new_tensor(video.complete_frames))
+    found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
+    tracks = Tracks.join([settled, found])
+    wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
+    tubes, new_ids = ranked(tubes_of(tracks, network.groups, reading, settings), wanted)
+    copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
+    return replace(tubes, settings=tubes.settings | {_COPIED: copied})
+
+
+def decisions_on(tubes: Tubes, teaching: Teaching) -> dict[str, Any]:
+    """The review's decisions, for the ``tubes`` that :func:`relabel` gave: the arguments of ``carry_decisions``."""
+    video, old, copied = teaching.video, teaching.video.tubes, dict(tubes.settings[_COPIED])
+    names = {i: name for i, name in video.names.items() if i not in video.named_by_group}
+    named = old[old.keep.new_tensor([i in names for i in old.ids.tolist()])]
+    partner, times = partners(tubes.sparse, _boxes_among(named, tubes.frames), len(tubes))
+    heirs = dict(zip(tubes.ids[times > 0].tolist(), named.ids[partner[times > 0]].tolist(), strict=True)) | copied
+    return {
+        "verdicts": {new: video.verdicts[i] for new, i in copied.items() if i in video.verdicts},
+        "names": {new: names[i] for new, i in heirs.items() if i in names},
+        "handmade": [new for new, i in copied.items() if i in video.handmade],
+        "regions": video.regions,
+        "complete_frames": video.complete_frames,
+    }
+
+
+def _in_frame(tubes: Tubes, number: int) -> SparseBoxes:
+    column = int(torch.searchsorted(tubes.frames, number))
+    return tubes.in_frame(column) if tubes.frames[column : column + 1].eq(number).any() else tubes.sparse[:0]
+
+
+def _boxes_among(tubes: Tubes, frames: Tensor) -> SparseBoxes:
+    """With places in ``frames`` for columns."""
+    numbers = tubes.frames[tubes.sparse.columns]
+    return replace(tubes.sparse, columns=torch.searchsorted(frames, numbers))[torch.isin(numbers, frames)]
+
+
+def _earlier_tracks(video: CorrectedVideo, shots: list[list[Look]], frames: Tensor) -> Tracks:
+    """The reviewed tubes, with scores that agree with what an export would do with each."""
+    tubes, looks, scores = video.tubes, [look for shot in shots for look in shot], []
+    for tube_id, score, verdict in zip(tubes.ids.tolist(), tubes.scores.tolist(), judge_tubes(tubes), strict=True):
+        low, high = _SCORE_RANGES[verdict]
+        scores.append(
+            _SETTLED_SCORES[video.verdicts[tube_id]] if tube_id in video.verdicts else min(max(score, low), high)
+        )
+    rows = torch.cat([_in_frame(tubes, look.number).rows for look in looks])
+    mean_looks = row_means(torch.cat([look.given_looks for look in looks]), rows, len(tubes))
+    return Tracks(_boxes_among(tubes, frames), torch.tensor(scores), mean_looks)
+
+
+def _allowed(found: Tracks, settled: Tracks, unsettled: Tracks, complete: Tensor) -> SparseBoxes:
+    """The boxes that repeat no settled tube, follow no rejected one, and add nothing to a ``complete`` frame."""
+    barred = complete[found.boxes.columns]
+    # What was doubtful was painted out, so the person who completed a frame has not seen it.
+    doubtful = (unsettled.scores >= DOUBTFUL_SCORE) & (unsettled.scores < KEEP_SCORE)
+    barred &= ~is_covered(found.boxes, unsettled.boxes_of(doubtful))
+    _, times = partners(found.boxes, settled.boxes_of(settled.scores < DOUBTFUL_SCORE), len(found.scores))
+    barred |= (2 * times > found.lengths)[found.boxes.rows]
+    barred[best_overlaps(found.boxes, settled.boxes)[0]] = True
+    return found.boxes[~barred]

@@ -1,0 +1,45 @@
+"""From tracks to a result."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torchtubes.learning.groups import Groups
+from torchtubes.learning.tracks import Tracks
+from torchtubes.ops.boxes import clip
+from torchtubes.streaming.feed import Reading
+from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tubes import Tubes
+from torchtubes.version import __version__
+
+MIN_TUBE_SCORE = 0.1  # tubes that score less would only pile up in a long video's result
+
+
+def tubes_of(tracks: Tracks, groups: Groups, reading: Reading, settings: dict[str, Any]) -> Tubes:
+    """In the order of ``tracks``, whose places are the ids less 1."""
+    info, boxes, ids = reading.video.info, tracks.boxes, torch.arange(1, len(tracks.scores) + 1)
+    nearest, seen = groups.likeness(tracks.looks.to(groups.centres.device)).argmax(1).cpu(), tracks.looks.any(1)
+    return Tubes.from_boxes(
+        boxes.rows,
+        boxes.columns,
+        clip(boxes.boxes, info.height, info.width),
+        boxes.box_scores,
+        scores=tracks.scores,
+        keep=tracks.scores >= KEEP_SCORE,
+        ids=ids,
+        frames=torch.tensor(reading.indices, dtype=torch.int64),
+        timestamps=torch.tensor(reading.timestamps, dtype=torch.float64) if reading.timestamps else None,
+        groups=dict(zip(ids[seen].tolist(), nearest[seen].tolist(), strict=True)),
+        video=info,
+        settings=settings | {"version": __version__, "device": str(groups.centres.device)},
+    )
+
+
+def ranked(tubes: Tubes, wanted: torch.Tensor) -> tuple[Tubes, dict[int, int]]:
+    """The ``wanted`` tubes (Tensor[K]), best first and numbered from 1, and the new id for each old one."""
+    order = tubes.scores.argsort(descending=True, stable=True)
+    tubes = tubes[order[wanted[order]]]
+    new_ids = {old: new for new, old in enumerate(tubes.ids.tolist(), 1)}
+    groups = {new_ids[old]: group for old, group in tubes.groups.items() if old in new_ids}
+    return replace(tubes, ids=torch.arange(1, len(tubes) + 1), groups=groups), new_ids

@@ -1,0 +1,162 @@
+"""`torchtubes learn`: one rank trains the detector, and then all ranks relabel the videos with it."""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from torchtubes.appearance.dino import DinoTokens
+from torchtubes.atomic import check_writable
+from torchtubes.batch.inputs import Job
+from torchtubes.batch.ranks import Ranks, rank_device
+from torchtubes.batch.resume import earlier_result, has_settings, save_result
+from torchtubes.batch.run import Summary, default_workers, run_batch
+from torchtubes.batch.task import Outcome, Task, in_shares
+from torchtubes.errors import InputError
+from torchtubes.io.carrying import carry_decisions
+from torchtubes.io.journal import FILE_NAME as JOURNAL
+from torchtubes.io.journal import Journal
+from torchtubes.io.labels import StoredVideo, corrected_videos
+from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video
+from torchtubes.io.video import Selection, open_video
+from torchtubes.io.weights import load_dino
+from torchtubes.learning.lesson import Lesson, learn_lesson, plan_lesson
+from torchtubes.learning.relabelling import decisions_on, relabel
+from torchtubes.learning.storage import FILE_NAME, load_network, read_description, save_network
+from torchtubes.learning.teaching import Teaching
+from torchtubes.runtime.hot import Compiler, compiling
+from torchtubes.settings import resolve_device
+from torchtubes.streaming.feed import Reading
+from torchtubes.tubes import Tubes
+
+_SCRATCH = ".learning"
+
+
+def learn_collection(
+    results: Path,
+    out: Path,
+    *,
+    views: int | None = None,
+    steps: int | None = None,
+    review: Path | None = None,
+    video_root: Path | None = None,
+    weights: Path | None = None,
+    device: str | None = None,
+    compile: bool = False,
+    seed: int = 0,
+    workers: int | None = None,
+    timeout_seconds: float = 300,
+    replace_reviewed: bool = False,
+) -> Summary | None:
+    """Returns once all ranks have finished: None, except on rank 0."""
+    source, target = folder_of(results).resolve(), out.resolve()
+    if results.exists() and (target.is_relative_to(source) or source.is_relative_to(target)):
+        raise InputError(f"The results {results} are never changed, so give an --out that lies beside them, not {out}.")
+    if out.is_file():
+        raise InputError(f"{out} is a file. Give a folder as --out.")
+    ranks, own_device = Ranks(), rank_device(device)
+    if ranks.rank == 0:
+        videos = corrected_videos(results, review)
+        lesson = plan_lesson(videos, views=views, steps=steps, seed=seed, video_root=video_root)
+        if _needs_training(lesson, out, replace_reviewed):
+            check_writable(out)
+            backbone = DinoTokens(load_dino(weights)[0]).to(resolve_device(device))
+            save_network(*learn_lesson(lesson, backbone, out / _SCRATCH), out / FILE_NAME)
+            del backbone
+            torch.cuda.empty_cache()  # for the workers
+        shutil.rmtree(out / _SCRATCH, ignore_errors=True)
+
+    task = LearnTask(
+        build=partial(_Relabeller, results, review, out / FILE_NAME),
+        out=out,
+        review=review,
+        video_root=video_root,
+        compile=compile,
+        replace_reviewed=replace_reviewed,
+    )
+    count = default_workers(own_device) if workers is None else workers
+    return run_batch(
+        [str(results)], task, own_device, workers=count, timeout_seconds=timeout_seconds, or_cpu=not device, ranks=ranks
+    )
+
+
+def _needs_training(lesson: Lesson, out: Path, replace_reviewed: bool) -> bool:
+    if not (out / FILE_NAME).exists():
+        return True
+    earlier = read_description(out / FILE_NAME).lesson
+    if earlier == lesson.digest:
+        return False
+    if not earlier:
+        raise InputError(f"{out / FILE_NAME} was saved from Python, and would be lost. Give another --out.")
+    journal = Journal(out / JOURNAL)
+    journal.refresh()
+    reviewed = (out / "review.json").exists() or any(not action.carries for action in journal.actions.values())
+    if reviewed and not replace_reviewed:
+        raise InputError(
+            f"{out} has been reviewed, and a new detector would lose those decisions. To learn from them, run "
+            f"`torchtubes learn` on {out} itself. Otherwise give another --out, or --replace-reviewed."
+        )
+    return True
+
+
+class _Relabeller:
+    """What a worker holds."""
+
+    def __init__(self, results: Path, review: Path | None, detector: Path) -> None:
+        self.videos = {stored.name: stored for stored in corrected_videos(results, review)}
+        self.network, self.description = load_network(detector)
+        self.compiler: Compiler | None = None
+
+    def to(self, device: torch.device) -> Self:
+        self.network.to(device)
+        return self
+
+    def compile(self) -> Self:
+        self.compiler = Compiler()
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnTask(Task):
+    command, doing, done = "learn", "Relabelling", "relabelled"
+
+    review: Path | None = None
+    video_root: Path | None = None
+
+    def plan(self, inputs: Sequence[str], note: Callable[[str], None], passed_over: Counter[str]) -> list[Job]:
+        return [Job(str(stored.paths[0]), stored.name) for stored in corrected_videos(inputs[0], self.review)]
+
+    def _run(self, extractor: _Relabeller, job: Job, progress: Callable[[float], None]) -> Outcome:
+        stored, description = extractor.videos[job.name], extractor.description
+        teaching = Teaching.of(stored.load())
+        video, span = locate_video(teaching.video.tubes, self.video_root), asdict(_span_of(stored, teaching))
+        settings: dict[str, Any] = span | {"command": self.command, "source": teaching.digest}
+        settings |= {"detector": description.id, "group_names": description.group_names}
+        settings["patches"] = teaching.patches if len(teaching.trusted) else description.patches
+
+        path = self.out / f"{job.name}{RESULT_SUFFIX}"
+        tubes = earlier_result(path, video, Request.of(settings))
+        finished = tubes is not None and has_settings(tubes, settings)
+        if tubes is None or not finished:
+            reading = Reading(open_video(video, or_photograph=True, **span))
+            with torch.no_grad(), compiling(extractor.compiler):
+                advance = in_shares(progress, len(teaching.video.tubes.frames))
+                tubes = relabel(teaching, reading, extractor.network, settings, advance)
+            path = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
+        carry_decisions(self.out, path, **decisions_on(tubes, teaching))  # also after a kill between the two writes
+        return Outcome(job, "skipped" if finished else "done", tubes.summary(), damaged=bool(tubes.video.damaged))
+
+
+def _span_of(stored: StoredVideo, teaching: Teaching) -> Selection:
+    """The frames to read: those of the video's result, or a span that holds those of all its results."""
+    results = [teaching.video.tubes] if len(stored.paths) == 1 else map(Tubes.load, stored.paths)
+    spans = {Request.of(tubes.settings)[2:] for tubes in results}
+    starts, ends, strides = zip(*spans, strict=True)
+    end = max(math.inf if end is None else end for end in ends)
+    return Selection(min(starts) or None, None if end == math.inf else end, strides[0] if len(spans) == 1 else 1)

@@ -1,0 +1,123 @@
+"""Running the detector on as few of a video's frames as its motion allows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchtubes.appearance.dino import patch_size
+from torchtubes.learning.network import DetectorNetwork
+from torchtubes.ops.boxes import iou
+from torchtubes.runtime.hot import pad_for_compiler
+from torchtubes.runtime.precision import run_finite
+from torchtubes.streaming.feed import Frame, Reading, feed
+from torchtubes.streaming.stream import Step, compare_frames, skip_still_frames
+
+MIN_SCORE = 0.05
+_CHUNK = {"cpu": 1, "cuda": 16}  # frames through the network at once
+_COMPARED_AT_ONCE = 4
+_MAX_SKIP_SECONDS = 1.0  # while next to nothing moves
+_STRETCH = 32  # frames with one stride
+LONGEST_STEP_SECONDS = 0.3
+_CLEAR_SCORE = 0.25
+_STAYS_PUT = 0.8  # IoU
+_MIN_OVERLAP = 0.5  # the mean IoU from one look to the next, below which boxes cannot be linked or interpolated well
+
+
+class Look(NamedTuple):
+    """What the detector sees in one frame, on the CPU."""
+
+    row: int  # the frame's place among those that were read
+    number: int
+    seconds: float
+    boxes: Tensor  # [N, 4], in source pixels
+    scores: Tensor  # [N]
+    looks: Tensor  # [N, C]
+    given_looks: Tensor  # [M, C]: of the boxes that were asked about
+
+
+def scan(
+    reading: Reading,
+    network: DetectorNetwork,
+    patches: int,
+    progress: Callable[[int], None],
+    *,
+    given: Callable[[int], Tensor] = lambda _: torch.zeros(0, 4),
+    longest_step_seconds: float = LONGEST_STEP_SECONDS,
+) -> list[list[Look]]:
+    """Each shot's looks in order of time. Its first and last frames are among them.
+
+    Args:
+        given: from a frame's number to other boxes (Tensor[M, 4]) whose looks are wanted.
+    """
+    info, device = reading.video.info, network.backbone.mean.device
+    reading.size = rows, columns = patch_size(info.height, info.width, patches)
+    growth = torch.tensor([columns / info.width, rows / info.height] * 2, device=device)
+
+    def frames() -> Iterator[Frame]:
+        for part in feed([reading], device):
+            yield from part
+            progress(len(part))
+
+    def look_at(chosen: list[Frame]) -> Iterator[Look]:
+        for start in range(0, len(chosen), _CHUNK[device.type]):
+            part = chosen[start : start + _CHUNK[device.type]]
+            pixels = pad_for_compiler(torch.stack([frame.pixels for frame in part]), _CHUNK[device.type])
+            found = run_finite(network, "detector", pixels)
+            asked = [given(frame.number) for frame in part]
+            padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth
+            tokens, boxes, scores = (values[: len(part)] for values in (found.tokens, found.boxes, found.scores))
+            seen = boxes / growth, scores, network.looks(tokens, boxes), network.looks(tokens, padded)
+            for frame, own, *values in zip(part, asked, *(values.cpu() for values in seen), strict=True):
+                boxes, scores, looks = (column[values[1] > MIN_SCORE] for column in values[:3])
+                yield Look(frame.row, frame.number, frame.seconds, boxes, scores, looks, values[3][: len(own)].clone())
+
+    shots: list[list[Look]] = []
+    steps = skip_still_frames(compare_frames(frames(), _COMPARED_AT_ONCE), _MAX_SKIP_SECONDS)
+    for stretch, starts_shot in _stretches(steps):
+        if starts_shot:
+            shots.append(list(look_at(stretch[:1])))
+        shots[-1] += _look_often_enough(stretch, shots[-1][-1], look_at, longest_step_seconds)
+    return shots
+
+
+def _stretches(steps: Iterable[Step]) -> Iterator[tuple[list[Frame], bool]]:
+    """Within a shot, each begins with the last frame of the one before. Also says whether it starts its shot."""
+    held: list[Frame] = []
+    first = True
+    for step in steps:
+        if held and (step.starts_shot or len(held) > _STRETCH):
+            yield held, first
+            held, first = ([], True) if step.starts_shot else (held[-1:], False)
+        held.append(step.frame)
+    if held:
+        yield held, first
+
+
+def _look_often_enough(
+    stretch: list[Frame], first: Look, look_at: Callable[[list[Frame]], Iterable[Look]], longest_step_seconds: float
+) -> list[Look]:
+    """Halves the stride until boxes overlap from one look to the next. Returns the looks after ``first``."""
+    interval = abs(stretch[-1].seconds - stretch[0].seconds) / max(1, len(stretch) - 1)
+    stride = _STRETCH
+    while stride > 1 and stride * interval > longest_step_seconds:
+        stride //= 2
+    looks = {first.row: first}
+    while True:
+        wanted = {frame.row: frame for frame in [*stretch[::stride], stretch[-1]]}
+        looks |= {look.row: look for look in look_at([frame for row, frame in wanted.items() if row not in looks])}
+        ordered = [looks[row] for row in wanted]
+        if stride == 1 or _overlap(ordered) >= _MIN_OVERLAP:
+            return ordered[1:]
+        stride //= 2
+
+
+def _overlap(looks: list[Look]) -> float:
+    """How well the clear boxes of each look are matched in the next. Those that stay put say nothing of the rest."""
+    overlaps = [iou(now.boxes[now.scores > _CLEAR_SCORE, None], then.boxes) for now, then in pairwise(looks)]
+    matches = torch.cat([torch.zeros(0), *(F.pad(overlap, (0, 1)).amax(1) for overlap in overlaps)])
+    moving = matches[matches < _STAYS_PUT]
+    return float(moving.mean()) if len(moving) >= len(looks) / 2 else 1.0
