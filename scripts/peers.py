@@ -31,9 +31,9 @@ SEARCH, ASSEMBLY = "OpenCV selective search", "usual assembly"
 IDLE, BUSY, DECODING = "default, idle", "default, busy", "decoding alone, idle"
 PEOPLE, KNN = "offline, long-people", "OpenCV KNN, long-people"
 RATIOS = [(SEARCH, "default"), (SEARCH, "offline"), (ASSEMBLY, "paper"), (BUSY, IDLE), (IDLE, DECODING), (PEOPLE, KNN)]
-EMPTY_ROOM, WALKING = range(50), range(70, 190)  # frames of long-people
 PEOPLE_FPS = 10
-BUSY_FRAMES = 192  # one window
+EMPTY_ROOM = range(50)  # frames of long-people
+WALKING = {"start_seconds": 23.0, "end_seconds": 44.5}  # someone is in view throughout
 
 Job = Callable[[], int]  # returns the number of frames that it got through
 
@@ -66,8 +66,8 @@ def search_first_frame(path: Path) -> int:
     return 1
 
 
-def extract(extractor: TubeExtractor, path: Path) -> int:
-    return len(extractor(path).frames)
+def extract(extractor: TubeExtractor, path: Path, **span: float) -> int:
+    return len(extractor(path, **span).frames)
 
 
 def decode(path: Path) -> int:
@@ -96,12 +96,11 @@ def rounds(options: argparse.Namespace, clips: list[Path], folder: Path) -> list
         extractor(clips[0], end_seconds=0.25)  # warm-up
     people = options.data / "unlabelled" / "long-people.mp4"
     idle = looped(people, EMPTY_ROOM, options.idle_frames, folder / "idle.mp4")
-    busy = looped(people, WALKING, BUSY_FRAMES, folder / "busy.mp4")
     assembly = Assembly(options.crops)
     fixed_camera = {
         IDLE: partial(extract, extractors["default"], idle),
         DECODING: partial(decode, idle),
-        BUSY: partial(extract, extractors["default"], busy),
+        BUSY: partial(extract, extractors["default"], people, **WALKING),
         PEOPLE: partial(extract, extractors["offline"], people),
         KNN: partial(subtract_background, people),
     }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from torchtubes.bench.clips import Clip
@@ -45,7 +45,7 @@ def measure_row(extractor: TubeExtractor, variant: Variant, clip: Clip, repeats:
     tubes, runs = results[0][0].to("cpu"), [seconds for _, seconds in results]
     length = len(tubes.frames)
     row = Row(
-        variant=variant,
+        variant=replace(variant, chunk=extractor.chunk),
         milliseconds={name: Spread.of(1000 * run.get(name, 0) / length for run in runs) for name in runs[0]},
         frames_per_second=Spread.of(length / run[TOTAL] for run in runs),
         first_call_seconds=warm_ups[0],
