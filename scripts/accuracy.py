@@ -24,7 +24,9 @@ def build(options: argparse.Namespace) -> TubeExtractor:
         pairs = (change.split("=") for change in options.set)
         defaults = DefaultSettings()
         method = DefaultMethod(DefaultSettings(**{name: type(getattr(defaults, name))(text) for name, text in pairs}))
-    extractor = TubeExtractor(options.preset, method=method, flow=options.flow, features=options.features)
+    extractor = TubeExtractor(
+        options.preset, method=method, flow=options.flow, features=options.features, appearance=options.appearance
+    )
     return with_cache(extractor, options.cache).to(resolve_device(options.device))
 
 
@@ -62,11 +64,12 @@ def measure_set(extractor: TubeExtractor, folder: Path) -> dict[str, Scores]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--cache", type=Path, default=Path(".cache"), help="holds flow and proposals between runs")
+    parser.add_argument("--cache", type=Path, default=Path(".cache"), help="holds the slow stages between runs")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--preset", default="offline")
     parser.add_argument("--flow")
     parser.add_argument("--features")
+    parser.add_argument("--appearance")
     parser.add_argument("--set", nargs="+", metavar="NAME=VALUE", help="change settings of the default method")
     parser.add_argument("--flow-tubes", action="store_true", help="stop the paper's method before its detectors")
     parser.add_argument("--device")

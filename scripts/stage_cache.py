@@ -1,4 +1,4 @@
-"""A disk cache for flow and proposals, so that experiments on later stages take seconds."""
+"""A disk cache for flow, proposals and appearance, so that experiments on later stages take seconds."""
 
 import hashlib
 import inspect
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torchtubes import TubeExtractor
 from torchtubes.atomic import atomic_path
+from torchtubes.io.weights import DINO
 
 
 class CachedStage(nn.Module):
@@ -38,4 +39,6 @@ def with_cache(extractor: TubeExtractor, folder: Path) -> TubeExtractor:
     flow_weights = extractor.weight_hashes.get(extractor.settings.flow.replace("-", "_"), "")
     extractor.flow = CachedStage(extractor.flow, folder, flow_weights)
     extractor.proposals = CachedStage(extractor.proposals, folder, str(extractor.settings.seed))
+    if extractor.appearance is not None:
+        extractor.appearance = CachedStage(extractor.appearance, folder, extractor.weight_hashes[DINO])
     return extractor

@@ -30,6 +30,7 @@ def extract(
     preset: str = "default",
     flow: str | None = None,
     features: str | None = None,
+    appearance: str | None = None,
     crops: str = "shared",
     weights: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -46,7 +47,9 @@ def extract(
     networks, so build a ``TubeExtractor`` for more than one video.
     """
     target = resolve_device(video.device if device is None and isinstance(video, Tensor) else device)
-    extractor = TubeExtractor(preset, flow=flow, features=features, crops=crops, weights=weights, seed=seed).to(target)
+    extractor = TubeExtractor(
+        preset, flow=flow, features=features, appearance=appearance, crops=crops, weights=weights, seed=seed
+    ).to(target)
     return extractor(
         video, decoder=decoder, start_seconds=start_seconds, end_seconds=end_seconds, stride=stride, progress=progress
     )

@@ -8,13 +8,14 @@ import torch
 
 from torchtubes.errors import DeviceError, InputError
 
-PRESETS = {
-    "default": ("raft-small", "alexnet"),
-    "paper": ("raft-small", "alexnet"),
-    "offline": ("inverse-search", "hog"),
+PRESETS = {  # flow, features and appearance
+    "default": ("inverse-search", "alexnet", "dinov2-small"),
+    "paper": ("raft-small", "alexnet", "none"),
+    "offline": ("inverse-search", "hog", "none"),
 }
 FLOWS = ("raft-small", "raft-large", "inverse-search")
 FEATURES = ("alexnet", "hog", "timm:NAME")
+APPEARANCES = ("dinov2-small", "none")
 CROPS = ("shared", "warped")
 
 
@@ -23,20 +24,25 @@ class Settings:
     preset: str
     flow: str
     features: str
+    appearance: str
     crops: str
     seed: int
 
     @classmethod
-    def choose(cls, preset: str, flow: str | None, features: str | None, crops: str, seed: int) -> "Settings":
+    def choose(
+        cls, preset: str, flow: str | None, features: str | None, crops: str, seed: int, appearance: str | None = None
+    ) -> "Settings":
         """Fills what is not given from the preset, and checks the names."""
         _check_choice("preset", preset, tuple(PRESETS))
         flow, features = flow or PRESETS[preset][0], features or PRESETS[preset][1]
         _check_choice("flow", flow, FLOWS)
         _check_choice("features", "timm:NAME" if features.startswith("timm:") else features, FEATURES)
+        appearance = appearance or PRESETS[preset][2]
+        _check_choice("appearance", appearance, APPEARANCES)
         _check_choice("crops", crops, CROPS)
         if crops == "warped" and features == "hog":
             raise InputError("Warped crops need a network. Choose the features alexnet or timm:NAME, or shared crops.")
-        return cls(preset=preset, flow=flow, features=features, crops=crops, seed=seed)
+        return cls(preset=preset, flow=flow, features=features, appearance=appearance, crops=crops, seed=seed)
 
 
 def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:

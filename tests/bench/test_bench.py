@@ -103,7 +103,7 @@ def test_the_command_writes_rows_and_a_trace(device, clip, tmp_path, monkeypatch
 
 
 def test_without_weights_offline_is_timed_and_named(clip, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("TORCHTUBES_WEIGHTS", str(tmp_path))
+    monkeypatch.setenv("TORCHTUBES_WEIGHTS", str(tmp_path / "absent"))
     assert bench(clip.path, "--device", "cpu", "--quick", "--repeats", 1, "--frames", 2) == 0
     printed = capsys.readouterr()
     assert "Preset offline" in printed.out

@@ -154,6 +154,24 @@ def test_a_tube_that_is_mostly_part_of_a_better_one_is_a_duplicate():
     assert is_duplicate(tubes).tolist() == [False, True, False]
 
 
+def test_a_kept_tube_does_not_give_way_to_a_longer_one_that_is_not_kept():
+    tracks = tracks_of([[10, 10, 40, 70]] * 2, [[2, 0]] * 2, 20)
+    scores, visible = torch.tensor([0.7, 0.4]), torch.arange(20) < torch.tensor([[6], [20]])
+    assert not is_duplicate(WindowTubes(tracks.boxes, visible, scores[:, None].expand(-1, 20), scores)).any()
+
+
+def test_gaps_and_changes_of_shape_lower_a_score():
+    tracks = tracks_of([[10, 10, 30, 50]] * 3, [[2, 0]] * 3, 16)
+    boxes, known = tracks.boxes.clone(), tracks.known.clone()
+    known[1, 4:12] = False
+    boxes[2, 8:, 2] += 20
+    nothing = WindowTubes.none(0, boxes.device)
+    terms = score_terms(tracks._replace(known=known), boxes, evidence_of(blank(16)), nothing)
+    assert terms["gaps"].tolist() == [0, 0.5, 0]
+    assert terms["reshaping"].tolist() == pytest.approx([0, 0, 0.347], abs=0.001)
+    assert log_odds(terms, "background").argmax() == 0
+
+
 def test_travel_raises_a_score_and_is_remembered_while_an_object_rests():
     tracks = tracks_of([[10, 10, 30, 40]] * 2 + [[90, 10, 110, 40]], [[0, 0], [0, 3], [0, 0]], 16)
     previous = WindowTubes(tracks.boxes[2:, :4], tracks.known[2:, :4], tracks.quality[2:, :4], torch.ones(1))

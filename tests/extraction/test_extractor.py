@@ -131,6 +131,7 @@ def test_the_shortest_clips(preset):
         ({"preset": "fast"}, "preset 'fast'.*default, paper, offline"),
         ({"flow": "farneback"}, "flow 'farneback'"),
         ({"features": "vgg"}, "timm:NAME"),
+        ({"appearance": "clip"}, "dinov2-small, none"),
         ({"crops": "warped"}, "need a network"),
         ({"device": "cuda:99"}, "--device cpu"),
         ({"device": "gpu"}, "Unknown device"),
@@ -217,7 +218,7 @@ def test_a_fixed_camera_needs_no_flow_and_makes_its_tensors_on_the_frames_device
 
     frames = make_scene(length=20, width=128, height=72, pan=(0, 0)).frames
     method = torchtubes.DefaultMethod(torchtubes.DefaultSettings(window_frames=14, overlap_frames=7))
-    extractor = TubeExtractor(method=method, flow=NoFlow())
+    extractor = TubeExtractor("offline", method=method, flow=NoFlow())
     with strict_devices():
         assert int(extractor(frames).keep.sum()) == 2
 

@@ -22,7 +22,7 @@ def serve(monkeypatch, source, digest):
 def test_missing_weights_give_the_three_ways_out(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHTUBES_WEIGHTS", str(tmp_path))
     with pytest.raises(WeightsError, match=rf"raft_small\.pth.*{WAYS_OUT}"):
-        TubeExtractor()
+        TubeExtractor("paper")
 
 
 @pytest.mark.parametrize("content", [b"<html>", {"other.weight": torch.zeros(1)}])
@@ -30,7 +30,7 @@ def test_wrong_weights_are_never_used(content, tmp_path):
     path = tmp_path / "raft_small.pth"
     path.write_bytes(content) if isinstance(content, bytes) else torch.save(content, path)
     with pytest.raises(WeightsError, match="not a torchvision state dict"):
-        TubeExtractor(weights=tmp_path)
+        TubeExtractor("paper", weights=tmp_path)
 
 
 def test_weights_download_once_into_the_torch_cache(untrained_weights, tmp_path, monkeypatch):
@@ -41,7 +41,7 @@ def test_weights_download_once_into_the_torch_cache(untrained_weights, tmp_path,
     published = serve(monkeypatch, source, digest)
     assert weights.fetch_weights(["raft-small"]) == [tmp_path / "hub" / "checkpoints" / published.name]
     published.unlink()
-    assert TubeExtractor(features="hog").describe()["weights"] == {"raft_small": digest}
+    assert TubeExtractor("paper", features="hog").describe()["weights"] == {"raft_small": digest}
 
 
 def test_a_damaged_or_failed_download_leaves_nothing(untrained_weights, tmp_path, monkeypatch):

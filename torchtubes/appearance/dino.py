@@ -49,10 +49,19 @@ class DinoTokens(Network):
         Each token has a mean of 0 and a variance of 1.
         """
         with self.autocast(frames.device):
-            tokens = self.network._pos_embed(self.network.patch_embed((frames - self.mean) / self.std))
-            for block in self.network.blocks:
-                tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
-                tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+            tokens = self._transform(self._embed(frames), self.network.blocks)
+        return self._as_maps(tokens, frames)
+
+    def _embed(self, frames: Tensor) -> Tensor:
+        return self.network._pos_embed(self.network.patch_embed((frames - self.mean) / self.std))
+
+    def _transform(self, tokens: Tensor, blocks: Any) -> Tensor:
+        for block in blocks:
+            tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
+            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+        return tokens
+
+    def _as_maps(self, tokens: Tensor, frames: Tensor) -> Tensor:
         patches = F.layer_norm(tokens[:, self.network.num_prefix_tokens :].float(), (self.channels,))
         return rearrange(patches, "b (h w) c -> b c h w", h=frames.shape[2] // PATCH)
 

@@ -14,6 +14,9 @@ def extract(
     preset: options.Preset = "default",
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="raft-small, raft-large or inverse-search.")] = None,
     features: Annotated[str | None, typer.Option(metavar="NAME", help="For paper: alexnet, hog or timm:NAME.")] = None,
+    appearance: Annotated[
+        str | None, typer.Option(metavar="NAME", help="dinov2-small, or none to go by motion alone.")
+    ] = None,
     crops: Annotated[
         str, typer.Option(metavar="NAME", help="shared: one network pass a frame. warped: one for each box.")
     ] = "shared",
@@ -48,6 +51,7 @@ def extract(
         preset,
         flow=flow,
         features=features,
+        appearance=appearance,
         crops=crops,
         weights=weights,
         seed=seed,

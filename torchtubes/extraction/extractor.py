@@ -11,6 +11,7 @@ from typing import Any, Self, overload
 import torch
 from torch import Tensor, nn
 
+from torchtubes.appearance.attention import DinoAppearance
 from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.appearance.networks import AlexNetFeatures, TimmFeatures
 from torchtubes.errors import InputError, NotFiniteError, TorchtubesError
@@ -18,7 +19,7 @@ from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.method import DefaultMethod
 from torchtubes.extraction.paper.method import PaperMethod
 from torchtubes.io.video import VideoSource, open_video
-from torchtubes.io.weights import load_network, load_timm
+from torchtubes.io.weights import DINO, load_dino, load_network, load_timm
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.raft import RaftFlow
 from torchtubes.proposals import SelectiveSearch
@@ -48,9 +49,10 @@ class TubeExtractor(nn.Module):
         method: a ``DefaultMethod`` with other settings or stages, or a ``Method`` of your own.
         flow: "raft-small", "raft-large", "inverse-search", or a module like ``InverseSearchFlow``.
         features: "alexnet", "hog", "timm:NAME", or a module like ``HogColourFeatures``.
+        appearance: "dinov2-small", "none", or a module like ``DinoAppearance``.
         proposals: a module like ``SelectiveSearch``.
         crops: "shared" pools boxes from one pass over the frame; "warped" runs the network on each box's crop.
-        weights: a folder of weights. By default TORCHTUBES_WEIGHTS, or else torchvision's cache.
+        weights: a folder of weights. By default TORCHTUBES_WEIGHTS, or else torchvision's and Hugging Face's caches.
         seed: the same seed gives the same tubes.
         memory_budget_gb: device memory for one chunk of frames, from which the chunk size follows.
         precision: the type of the networks' arithmetic. By default float16 on CUDA and float32 on the CPU.
@@ -65,6 +67,7 @@ class TubeExtractor(nn.Module):
         method: Method | None = None,
         flow: str | nn.Module | None = None,
         features: str | nn.Module | None = None,
+        appearance: str | nn.Module | None = None,
         proposals: nn.Module | None = None,
         crops: str = "shared",
         weights: str | os.PathLike[str] | None = None,
@@ -75,18 +78,23 @@ class TubeExtractor(nn.Module):
         super().__init__()
         if not memory_budget_gb > 0:
             raise InputError(f"The memory budget must be a positive number of GB, got {memory_budget_gb}.")
-        flow_name, features_name = (None if isinstance(stage, nn.Module) else stage for stage in (flow, features))
-        self.settings = Settings.choose(preset, flow_name, features_name, crops, seed)
+        flow_name, features_name, appearance_name = (
+            None if isinstance(stage, nn.Module) else stage for stage in (flow, features, appearance)
+        )
+        self.settings = Settings.choose(preset, flow_name, features_name, crops, seed, appearance_name)
         self.method = method or (PaperMethod() if preset == "paper" else DefaultMethod())
         if not self.method.uses_features:
             self.settings = replace(self.settings, features="hog", crops="shared")
+        if not self.method.uses_appearance:
+            self.settings = replace(self.settings, appearance="none")
         self.memory_budget_gb = memory_budget_gb
         self.weight_hashes: dict[str, str] = {}
         self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
         self.features = features if isinstance(features, nn.Module) else self._build_features(weights)
+        self.appearance = appearance if isinstance(appearance, nn.Module) else self._build_appearance(weights)
         search = SelectiveSearch if preset == "paper" else SelectiveSearch.for_video  # `paper` has no other boxes
         self.proposals = search(max_boxes=_PROPOSALS) if proposals is None else proposals
-        given = {"flow": flow, "features": features, "proposals": proposals}
+        given = {"flow": flow, "features": features, "appearance": appearance, "proposals": proposals}
         self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
         self.chunk_frames: int | None = None  # overrides the memory budget
         self.compiler: Compiler | None = None
@@ -112,6 +120,12 @@ class TubeExtractor(nn.Module):
             return HogColourFeatures()
         stage = AlexNetFeatures if name == "alexnet" else TimmFeatures
         return stage(self._load(name, folder), warped=self.settings.crops == "warped")
+
+    def _build_appearance(self, folder: str | os.PathLike[str] | None) -> nn.Module | None:
+        if self.settings.appearance == "none":
+            return None
+        network, self.weight_hashes[DINO] = load_dino(folder)
+        return DinoAppearance(network)
 
     @property
     def device(self) -> torch.device:
@@ -216,7 +230,8 @@ class TubeExtractor(nn.Module):
         flow_chunk = self.chunk if type(self.flow) is InverseSearchFlow else min(self.chunk, self._network_chunk)
         stitchers = [Stitcher() for _ in readings]
         flow, features = partial(run_finite, self.flow, "flow"), partial(run_finite, self.features, "features")
-        stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, flow_chunk, explain)
+        appearance = None if self.appearance is None else partial(run_finite, self.appearance, "appearance")
+        stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, flow_chunk, explain, appearance)
         windowing = self.method.windowing
         stream = frames()
         if windowing.idle_contrast is not None:

@@ -101,6 +101,8 @@ def dino_network() -> nn.Module:
 def load_dino(folder: str | os.PathLike[str] | None = None) -> tuple[nn.Module, str]:
     """Returns the trained DINOv2-S and the SHA-256 of its file: the one in ``folder``, or else Hugging Face's."""
     folder = folder or os.environ.get("TORCHTUBES_WEIGHTS")
+    if folder and not Path(folder).expanduser().is_dir():
+        raise WeightsError(f"The weights {folder} do not exist. {WAYS_OUT}")
     if not (folder and (path := Path(folder, f"{DINO}.safetensors").expanduser()).is_file()):
         path = _dino_from_hub()
     network = dino_network()

@@ -27,6 +27,7 @@ class Stages(NamedTuple):
     chunk: int  # frames per call of a stage
     flow_chunk: int  # pairs per call of the flow, which may need far more memory
     explain: Callable[[Any], None] | None = None  # takes what a method has to say of a window
+    appearance: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
 
     def random_order(self, count: int, device: torch.device) -> Tensor:
         fresh = torch.Generator().manual_seed(self.generator.initial_seed())
@@ -76,6 +77,7 @@ class Method(nn.Module):
 
     windowing = Windowing(frames=128, overlap=0, max_skip_seconds=0.0)
     uses_features = True  # if not, no network is loaded for them
+    uses_appearance = False  # likewise
 
     def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
         """``memory`` starts empty with each shot, and keeps what the method puts there for the next window."""

@@ -43,6 +43,7 @@ def render_explanation(tubes: Tubes, video: VideoSource, path: Path) -> None:
         settings["preset"],
         method=DefaultMethod(DefaultSettings(**method["settings"])),
         flow=settings["flow"],
+        appearance=settings.get("appearance", "none"),
         seed=settings["seed"],
     ).to(resolve_device(None))
     with tempfile.TemporaryDirectory() as folder:  # a long video's pictures would not fit in memory

@@ -7,7 +7,7 @@ from torchtubes.extraction.default.evidence import PART_OVERLAP
 from torchtubes.ops.boxes import iom
 from torchtubes.ops.components import pad_groups
 from torchtubes.ops.linking import masked_mean
-from torchtubes.streaming.window import WindowTubes
+from torchtubes.streaming.window import KEEP_SCORE, WindowTubes
 
 _MOSTLY = 0.5  # of a tube's boxes
 
@@ -15,6 +15,7 @@ _MOSTLY = 0.5  # of a tube's boxes
 def is_duplicate(tubes: WindowTubes) -> Tensor:
     """Whether most of each tube's boxes are part or whole of those of better tubes, as Tensor[K]."""
     merit = (tubes.box_scores * tubes.visible).sum(1)  # the number of right boxes to expect
+    merit = merit + tubes.visible.shape[1] * (tubes.scores >= KEEP_SCORE)  # no kept tube gives way to one that is not
     frames, rows = tubes.visible.T.nonzero().T
     boxes = tubes.boxes[rows, frames]
     rivals, merits = (pad_groups(part, frames, tubes.visible.shape[1])[frames] for part in (boxes, merit[rows]))

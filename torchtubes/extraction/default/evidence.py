@@ -16,7 +16,7 @@ class Reading(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    witness: str  # "background", "flow" or "outline"
+    witness: str  # "background", "flow", "outline" or "appearance"
     probability: Tensor  # [T, 1, H / stride, W / stride]: that a pixel shows an object
     solid: Tensor  # the same less halos and blur, which leaves holes in objects but opens the gaps between them
     stride: int

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchtubes.extraction.default.appearance import appearance_evidence
 from torchtubes.extraction.default.bars import without_bars
 from torchtubes.extraction.default.candidates import Candidates, find_candidates
 from torchtubes.extraction.default.choice import choose_sightings
@@ -14,6 +15,7 @@ from torchtubes.extraction.default.duplicates import is_duplicate
 from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.holding import hold_resting, with_previous
+from torchtubes.extraction.default.look import key_frames, learn_look, look_terms
 from torchtubes.extraction.default.scoring import box_scores, log_odds, score_terms
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, smooth_boxes, visible_frames
@@ -21,11 +23,25 @@ from torchtubes.extraction.default.witnesses import hear_witnesses
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.window import KEEP_SCORE, Method, Stages, Window, Windowing, WindowTubes
 
+_MIN_SEED_SCORE = 0.05  # of the best tube, below which there is no look to learn
+
+
+class Testimony(NamedTuple):
+    """The K tracks that one witness's evidence gives, not yet scored."""
+
+    evidence: Evidence
+    candidates: Candidates
+    tracks: Tracks
+    boxes: Tensor  # [K, T, 4], smoothed
+    visible: Tensor  # [K, T]
+    terms: dict[str, Tensor]
+
 
 class DefaultMethod(Method):
     """The method of the presets ``default`` and ``offline``. Any of its stages can be replaced by a like function."""
 
     uses_features = False
+    uses_appearance = True
 
     def __init__(
         self,
@@ -56,11 +72,19 @@ class DefaultMethod(Method):
         previous = memory.get("tubes", WindowTubes.none(0, frames.device))
         previous = previous._replace(boxes=(previous.boxes - offset) / scale)
 
-        found = [WindowTubes.none(len(frames), frames.device)]
+        heard: list[Testimony] = []
         for evidence in self.witnesses(frames, stages, memory, self.settings):
-            if not (evidence.last_resort and any((tubes.scores >= KEEP_SCORE).any() for tubes in found)):
-                found.append(self._tubes(window, evidence, previous, stages))
+            if not (evidence.last_resort and self._any_reach(heard, KEEP_SCORE)):
+                heard.append(self._hear(window, evidence, previous, stages.chunk))
+        if stages.appearance is not None and self._any_reach(heard, _MIN_SEED_SCORE):
+            heard = self._with_appearance(heard, window, previous, stages)
+
+        found = [self._tubes(testimony) for testimony in heard]
+        if stages.explain is not None:
+            for said, tubes in zip(heard, found, strict=True):
+                stages.explain(Explanation(window.indices, frames, said.evidence, said.candidates, tubes, said.terms))
         with stage("linking"):
+            found.append(WindowTubes.none(len(frames), frames.device))  # a stage of one's own may give no evidence
             tubes = WindowTubes(*(torch.cat(parts) for parts in zip(*found, strict=True)))
             tubes = tubes.select(tubes.scores >= self.settings.min_score)
             tubes = tubes.select(~is_duplicate(tubes))
@@ -68,26 +92,49 @@ class DefaultMethod(Method):
         memory["tubes"] = tubes.select(tubes.scores >= KEEP_SCORE).span(-self.windowing.overlap, None)
         return tubes
 
-    def _tubes(self, window: Window, evidence: Evidence, previous: WindowTubes, stages: Stages) -> WindowTubes:
-        def link_and_score(sightings: Sightings) -> tuple[Tracks, Tensor, dict[str, Tensor], Tensor]:
-            tracks = self.linking(sightings, window, evidence, stages.chunk, self.settings)
+    def _with_appearance(
+        self, heard: list[Testimony], window: Window, previous: WindowTubes, stages: Stages
+    ) -> list[Testimony]:
+        """Learns what the tubes so far look like. That look judges them, and is a witness of its own."""
+        motion = [testimony.evidence for testimony in heard]
+        flow = next((evidence for evidence in motion if evidence.flows is not None), None)
+        # Flow with a doubt is that of a fixed camera. Its witnesses are the sharper ones, if they find anything.
+        if flow is not None and flow.doubt is not None and self._any_reach(heard, KEEP_SCORE):
+            flow = None
+        with stage("appearance"):
+            keys = key_frames(len(window.frames), flow is not None, window.frames.device)
+            look = learn_look(window.frames, keys, motion, [self._tubes(testimony) for testimony in heard], stages)
+        if flow is not None:
+            evidence = appearance_evidence(window.frames, look, flow, stages.chunk)
+            heard = [*heard, self._hear(window, evidence, previous, stages.chunk)]
+        with stage("appearance"):
+            return [
+                said._replace(terms=said.terms | look_terms(look, said.boxes, said.visible, said.evidence))
+                for said in heard
+            ]
+
+    def _hear(self, window: Window, evidence: Evidence, previous: WindowTubes, chunk: int) -> Testimony:
+        def link(sightings: Sightings) -> tuple[Tracks, Tensor, dict[str, Tensor]]:
+            tracks = self.linking(sightings, window, evidence, chunk, self.settings)
             boxes = smooth_boxes(tracks, evidence)
-            terms = score_terms(tracks, boxes, evidence, previous)
-            return tracks, boxes, terms, self.scoring(terms, evidence.witness)
+            return tracks, boxes, score_terms(tracks, boxes, evidence, previous)
 
         with stage("candidates"):
-            candidates = self.candidates(evidence, stages.chunk, self.settings)
-            sightings = choose_sightings(candidates, evidence, stages.chunk)
+            candidates = self.candidates(evidence, chunk, self.settings)
+            sightings = choose_sightings(candidates, evidence, chunk)
         with stage("linking"):
             loses_resting = evidence.witness == "flow" and evidence.doubt is None
             if loses_resting:
                 sightings = with_previous(sightings, previous, len(window.frames))
-            tracks, boxes, terms, odds = link_and_score(sightings)
-            if loses_resting and (odds > 0).any():
-                sightings = hold_resting(tracks, odds > 0, window.frames, evidence, stages.chunk)
-                tracks, boxes, terms, odds = link_and_score(sightings)
+            tracks, boxes, terms = link(sightings)
+            if loses_resting and (sure := self.scoring(terms, evidence.witness) > 0).any():
+                tracks, boxes, terms = link(hold_resting(tracks, sure, window.frames, evidence, chunk))
             visible = visible_frames(tracks, boxes, window, evidence)
-            tubes = WindowTubes(boxes, visible, box_scores(tracks, odds), odds.sigmoid())
-        if stages.explain is not None:
-            stages.explain(Explanation(window.indices, window.frames, evidence, candidates, tubes, terms))
-        return tubes
+        return Testimony(evidence, candidates, tracks, boxes, visible, terms)
+
+    def _tubes(self, testimony: Testimony) -> WindowTubes:
+        odds = self.scoring(testimony.terms, testimony.evidence.witness)
+        return WindowTubes(testimony.boxes, testimony.visible, box_scores(testimony.tracks, odds), odds.sigmoid())
+
+    def _any_reach(self, heard: list[Testimony], score: float) -> bool:
+        return any((self._tubes(testimony).scores >= score).any() for testimony in heard)

@@ -16,13 +16,16 @@ from torchtubes.ops.linking import between_ends, masked_mean
 from torchtubes.streaming.window import WindowTubes
 
 # Log-odds for each unit of a term. Those of background and flow are adjusted from logistic regressions on labelled
-# clips. Too few clips show the outline witness or a penalty to fit theirs. docs/accuracy.md checks the result.
+# clips. Too few clips show the other witnesses or a penalty to fit theirs. docs/accuracy.md checks the result.
+_FLOW = {"quality": 9.8, "sightings": 0.2, "presence": 1.2, "travel": 0.4, "size": 0.45}
+_UNSTEADY = {"gaps": -1.5, "reshaping": -1.5}
 WEIGHTS = {
-    "background": {"bias": -11.1, "quality": 9.0, "sightings": 0.85, "travel": 0.7, "size": 0.65},
-    "flow": {"bias": -9.7, "quality": 9.8, "sightings": 0.2, "presence": 1.2, "travel": 0.4, "size": 0.45},
+    "background": {"bias": -10.8, "quality": 9.0, "sightings": 0.85, "travel": 0.7, "size": 0.65, **_UNSTEADY},
+    "flow": {"bias": -9.4, **_FLOW, **_UNSTEADY},
     "outline": {"bias": -19.5, "quality": 10.0, "presence": 6.0, "followed": 6.0},
+    "appearance": {"bias": -12.15, **_FLOW, "seeds": 4.0, "attention": 2.0, "coarseness": -3.5},
 }
-PENALTIES = {"doubt": -3.0, "weather": -10.0, "overlay": -10.0}  # for every witness
+PENALTIES = {"unlikeness": -4.0, "doubt": -3.0, "weather": -10.0, "overlay": -10.0}  # for every witness
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's quality above its tube's mean
 _FILLED_BOX = -1.0  # log-odds of a box in a gap
 
@@ -55,6 +58,9 @@ def score_terms(tracks: Tracks, boxes: Tensor, evidence: Evidence, previous: Win
         "presence": known.float().mean(1),
         "travel": travel.masked_fill(_continues(boxes, known, previous), _FAR).log(),  # one that rests has travelled
         "size": size.log(),
+        "gaps": 1 - masked_mean(known, between_ends(known)),
+        "reshaping": _reshaping(boxes, known),
+        "unlikeness": torch.zeros_like(size),  # until a look is learned
         "doubt": torch.zeros_like(size),
         "weather": _is_weather(boxes, known, steps, size).float(),
         "overlay": is_overlay(boxes, known, evidence.cameras, *evidence.frame_size).float(),
@@ -81,6 +87,13 @@ def _steps_through_scene(boxes: Tensor, known: Tensor, cameras: Tensor) -> Tenso
     span, middles = between_ends(known), centres(boxes)
     carried = rearrange(project(cameras, rearrange(middles[:, :-1], "k t xy -> t xy k")), "t xy k -> k t xy")
     return (middles[:, 1:] - carried) * (span[:, 1:] & span[:, :-1])[..., None]
+
+
+def _reshaping(boxes: Tensor, known: Tensor) -> Tensor:
+    """How much each track's shape varies, as it does when its box takes in a shadow or a neighbour now and then."""
+    width, height = sides(boxes).masked_fill(~known[..., None], 1).clamp(min=1).unbind(2)
+    aspects = (width / height).log()
+    return masked_mean((aspects - masked_mean(aspects, known)[:, None]).abs(), known)
 
 
 def _continues(boxes: Tensor, known: Tensor, previous: WindowTubes) -> Tensor:

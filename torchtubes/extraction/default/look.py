@@ -1,0 +1,114 @@
+"""Learning what a window's objects look like, from the tubes that motion found and a few of its frames."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import einsum, rearrange
+from torch import Tensor
+
+from torchtubes.extraction.default.evidence import Evidence
+from torchtubes.ops.boxes import area, box_sums, coverage
+from torchtubes.ops.images import box_blur
+from torchtubes.ops.linking import masked_mean
+from torchtubes.runtime.hot import map_chunks
+from torchtubes.streaming.window import KEEP_SCORE, Stages, WindowTubes
+
+_STEP_TO_CARRY, _STEP_TO_JUDGE = 6, 12  # frames between key frames
+_MAX_CHUNK = 16  # key frames are few, and a compiled chunk is padded
+_CLEAR_ATTENTION = 3.0  # times the mean, at which a patch is as likely a thing as not
+_ANY_PIXEL = 0.02  # the weight of a box's pixel that is not foreground: a resting object has no other
+_RIDGE = 3.0  # times the variance of a token's channel. So much keeps to what kinds share, and finds look-alikes
+_SCENERY_WEIGHT = 2.0  # against 1 for the objects, in the first fit
+_FAR_WEIGHT = 0.1  # of scenery with no object near it, against 1 amid objects
+_USUAL_LIKENESS = 0.7  # of a true object's foreground
+_PATCHES_TO_JUDGE, _PATCHES_TO_OUTLINE = 2.0, 4.0  # across an object
+_COARSE = 4  # pixels of the maps that are summed in boxes
+_TINY = 1e-12
+
+
+class Look(NamedTuple):
+    keys: Tensor  # [F]: the key frames' places in the window, from its first frame to its last
+    likeness: Tensor  # [F, 1, h, w]: about 1 on what looks like the objects, and 0 on scenery
+    attended: Tensor  # [F, 1, h, w], in 0..1
+    seed_score: Tensor  # []: that of the best tube that it was learned from
+
+
+def key_frames(length: int, to_carry: bool, device: torch.device) -> Tensor:
+    """Evenly spread frames: more if flow is ``to_carry`` a map between them than if they only judge tubes."""
+    count = math.ceil((length - 1) / (_STEP_TO_CARRY if to_carry else _STEP_TO_JUDGE)) + 1
+    return torch.linspace(0, length - 1, count, device=device).round().long()
+
+
+def learn_look(
+    frames: Tensor, keys: Tensor, evidence: list[Evidence], tubes: list[WindowTubes], stages: Stages
+) -> Look:
+    """Fits a linear probe to the key frames' tokens. Its objects are the patches that move and draw attention.
+
+    Scenery, spray and reflections may move, and a signpost draws attention, but few things other than objects do both.
+    """
+    assert stages.appearance is not None
+    tokens, attention = map_chunks(stages.appearance, min(stages.chunk, _MAX_CHUNK), frames[keys])
+    attended = attention.square() / (attention.square() + _CLEAR_ATTENTION**2)
+    seeds = torch.stack([_seeds(*pair, keys, attended) for pair in zip(evidence, tubes, strict=True)]).sum(0)
+    first = _ridge(tokens, _shares(seeds * attended**1.5), _SCENERY_WEIGHT * _shares(1 - attended))
+
+    # Attention favours heads and wheels. The second fit takes in the whole body, and tells it from what is beside it.
+    label = (2 * first - 0.5).clamp(0, 1)
+    scenery = (1 - label).square() * (box_blur(label, 2) + _FAR_WEIGHT)
+    likeness = _ridge(tokens, _shares(seeds * label), _shares(scenery))
+    return Look(keys, likeness, attended, torch.cat([part.scores for part in tubes]).max())
+
+
+def _seeds(evidence: Evidence, tubes: WindowTubes, keys: Tensor, attended: Tensor) -> Tensor:
+    """The foreground in the tubes' boxes (Tensor[F, 1, h, w]), weighted by their scores and attention."""
+    (height, width), (rows, columns) = evidence.frame_size, attended.shape[2:]
+    foreground = F.interpolate(evidence.probability[keys], (rows, columns), mode="area") + _ANY_PIXEL
+    left, top, right, bottom = tubes.boxes[:, keys].transpose(0, 1).unbind(2)
+    x_scale, y_scale = columns / width, rows / height
+    boxes = torch.stack([x_scale * left, y_scale * top, x_scale * right, y_scale * bottom], 2)
+    visible = tubes.visible[:, keys].T
+    mass, noticed = (box_sums(torch.cat([foreground, foreground * attended], 1), boxes) * visible[..., None]).unbind(2)
+    trust = (tubes.scores * noticed.sum(0) / mass.sum(0).clamp(min=_TINY)).square()
+    weights = visible * trust * area(boxes).sqrt() / mass.clamp(min=_TINY)  # a large box counts more, but not by area
+    down, across = coverage(boxes[..., 1], boxes[..., 3], rows), coverage(boxes[..., 0], boxes[..., 2], columns)
+    return foreground * einsum(down * weights[..., None], across, "f k y, f k x -> f y x")[:, None]
+
+
+def _shares(weights: Tensor) -> Tensor:
+    return weights / weights.sum().clamp(min=_TINY)
+
+
+def _ridge(tokens: Tensor, objects: Tensor, scenery: Tensor) -> Tensor:
+    """Regresses each token to 1 with its weight in ``objects`` and to 0 with that in ``scenery``. Returns the fit."""
+    rows = rearrange(tokens, "f c h w -> (f h w) c")
+    total = (objects + scenery).sum()
+    ones, weights = objects.flatten() / total, (objects + scenery).flatten() / total
+    rows = rows - weights @ rows
+    covariance = (rows.T * weights) @ rows
+    ridge = _RIDGE * torch.eye(len(covariance), device=rows.device)
+    direction = torch.linalg.solve_ex(covariance + ridge, ones @ rows).result
+    return (rows @ direction + ones.sum()).view_as(objects)
+
+
+def look_terms(look: Look, boxes: Tensor, visible: Tensor, evidence: Evidence) -> dict[str, Tensor]:
+    """What the key frames say of the foreground in each tube's ``boxes`` (Tensor[K, T, 4]), as Tensor[K] each."""
+    foreground = F.avg_pool2d(evidence.probability[look.keys], _COARSE // evidence.stride) + _ANY_PIXEL
+    maps = torch.cat([look.likeness.clamp(0, 1), look.attended], 1)
+    maps = foreground * F.interpolate(maps, foreground.shape[2:], mode="bilinear")
+    sums = box_sums(torch.cat([foreground, maps], 1), boxes[:, look.keys].transpose(0, 1) / _COARSE)
+    means = rearrange(sums[..., 1:] / sums[..., :1].clamp(min=_TINY), "f k map -> map k f")
+    seen = visible[:, look.keys]
+    likeness, attention = masked_mean(means, seen)
+    glimpses = seen.sum(1)
+    patch = math.sqrt(math.prod(evidence.frame_size) / math.prod(look.likeness.shape[2:]))
+    patches = masked_mean(area(boxes).sqrt(), visible).clamp(min=1) / patch  # across the object
+    # Likeness earns nothing, as a lone false tube is like itself. Its lack says little of a glimpse or a speck.
+    certainty = glimpses / (glimpses + 0.5) * (patches / _PATCHES_TO_JUDGE).clamp(max=1)
+    terms = {"unlikeness": certainty * (_USUAL_LIKENESS - likeness).clamp(min=0)}
+    if evidence.witness == "appearance":
+        terms["coarseness"] = (_PATCHES_TO_OUTLINE / patches).log().clamp(min=0)
+        terms["attention"] = attention
+        terms["seeds"] = look.seed_score.clamp(max=KEEP_SCORE).expand_as(attention)
+    return terms
