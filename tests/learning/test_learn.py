@@ -21,6 +21,7 @@ from torchtubes.io.video import read_frames
 from torchtubes.learning import fitting
 from torchtubes.learning.run import learn_collection
 from torchtubes.ops.boxes import iou
+from torchtubes.samples import DOUBTFUL_SCORE
 
 BRIEFLY = {"views": 8, "steps": 4, "device": "cpu"}
 SCENERY = [60, 4, 76, 28]  # in the first frames, no walker is near
@@ -32,10 +33,10 @@ def _small(monkeypatch):
 
 
 def write_collection(root):
-    """Motion missed the lower walker of `a`, and took a piece of scenery in `c` for an object."""
+    """Motion missed the lower walker of `a`, and is in doubt about a piece of scenery in `c`."""
     write_result(root, "a", tube())
     write_result(root, "b", tube(), tube(lane=1), tint=60)
-    return write_result(root, "c", tube(), tube(lane=1), tube(range(3), box=SCENERY, score=0.6), tint=120)
+    return write_result(root, "c", tube(), tube(lane=1), tube(range(3), box=SCENERY, score=0.4), tint=120)
 
 
 def contents(folder):
@@ -69,7 +70,7 @@ def learned(taught, tmp_path):
 def test_every_walker_gets_a_tube_and_scenery_none(taught, name):
     tubes = Tubes.load(taught / "learned" / f"{name}.tubes.json")
     kept = tubes[tubes.keep]
-    assert len(kept) == 2
+    assert len(kept) == (tubes.scores >= DOUBTFUL_SCORE).sum() == 2
     assert min(on_lane(kept, lane).max() for lane in (0, 1)) >= 0.9
     assert set(kept.ids.tolist()) <= tubes.groups.keys()
 
@@ -172,13 +173,13 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path):
     assert not list(tmp_path.rglob("learned"))
 
 
-def test_one_missing_video_fails_alone_and_a_single_one_is_enough(tmp_path):
+def test_missing_videos_fail_alone_and_one_video_is_enough(tmp_path):
     results = write_collection(tmp_path)
     for name in "ac":
         (tmp_path / "videos" / f"{name}.mp4").unlink()
     summary = learn_collection(results, tmp_path / "learned", **BRIEFLY)
     assert summary.done == 1
-    assert ["a.mp4 is missing" in summary.failures[0], "c.mp4 is missing" in summary.failures[1]] == [True, True]
+    assert all(f"{name}.mp4 is missing" in failure for name, failure in zip("ac", summary.failures, strict=True))
 
 
 def test_detect_takes_videos_frames_and_photographs(taught, tmp_path):

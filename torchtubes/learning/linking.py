@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchtubes.learning.groups import Groups
 from torchtubes.learning.scanning import Look
 from torchtubes.learning.tracks import Tracks, best_overlaps, row_means
 from torchtubes.ops.boxes import centres, sides
@@ -16,7 +17,8 @@ from torchtubes.unsure import fill_gaps
 _MIN_LINKED = 0.25  # the score of a box that motion does not confirm
 _MAX_GAP, _MAX_COST = 12, 4.5  # in looks
 _MAX_FILLED_SECONDS = 0.7  # an object that is unseen for longer is hidden
-_WEIGHTS = {"bias": -3.3, "score": 8.0, "moving": 1.5, "sightings": 0.5}  # log-odds for each unit of a term
+# Log-odds for each unit of a term.
+_WEIGHTS = {"bias": -2.8, "score": 8.0, "moving": 1.5, "strange": -8.0, "sightings": 0.5}
 _SURE_SIGHTINGS = 20  # more say nothing new
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's mean
 
@@ -28,7 +30,7 @@ def sightings_of(looks: list[Look]) -> SparseBoxes:
     return SparseBoxes(times, torch.tensor([look.row for look in looks])[times], boxes, scores)
 
 
-def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
+def link_shot(shot: list[Look], frames: Tensor, groups: Groups, moving: SparseBoxes | None = None) -> Tracks:
     """Links one shot's boxes. One that meets a box of ``moving``, which motion found, is surer by its score."""
     seen, looks = sightings_of(shot), torch.cat([look.looks for look in shot])
     moves = torch.zeros_like(seen.box_scores)
@@ -41,10 +43,13 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
     detections = Detections(seen.rows, seen.boxes, seen.box_scores, looks, None)
     tracks = link_detections(detections, _MAX_GAP, _MAX_COST) if len(seen) else seen.rows
     counts = tracks.bincount()
+    moves, looks = (row_means(values, tracks, len(counts)) for values in (moves, looks))
     terms = {
         "bias": torch.ones(len(counts)),
         "score": row_means(seen.box_scores, tracks, len(counts)),
-        "moving": row_means(moves, tracks, len(counts)),
+        "moving": moves,
+        # The head also answers to bins and posts. They look like nothing that moves.
+        "strange": (1 - moves) * groups.strangeness(looks),
         # Few sightings count against a track only as far as the shot had room for more.
         "sightings": (counts / min(len(shot), _SURE_SIGHTINGS)).clamp(max=1).log(),
     }
@@ -55,7 +60,7 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
     known, times = _steadied(SparseBoxes(tracks, seen.columns, seen.boxes, box_scores)[order]), seen.rows[order]
     seconds = torch.tensor([look.seconds for look in shot])[times]
     filled = fill_gaps(known, frames, (times.diff() == 1) | (seconds.diff() <= _MAX_FILLED_SECONDS))
-    return Tracks(SparseBoxes.concatenate([known, filled]), odds.sigmoid(), row_means(looks, tracks, len(odds)))
+    return Tracks(SparseBoxes.concatenate([known, filled]), odds.sigmoid(), looks)
 
 
 def _steadied(boxes: SparseBoxes) -> SparseBoxes:

@@ -43,7 +43,8 @@ def relabel(
     is_settled = old.keep.new_tensor([i in video.verdicts or i in video.handmade for i in old.ids.tolist()])
     settled, unsettled = (earlier._replace(boxes=earlier.boxes_of(own)) for own in (is_settled, ~is_settled))
 
-    found, complete = combine(shots, unsettled, frames), torch.isin(frames, frames.new_tensor(video.complete_frames))
+    found = combine(shots, unsettled, frames, network.groups)
+    complete = torch.isin(frames, frames.new_tensor(video.complete_frames))
     found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
     tracks = Tracks.join([settled, found])
     wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
