@@ -13,6 +13,7 @@ from torchtubes.runtime.precision import Network
 
 PATCH = 14  # pixels
 BLOCKS = 9  # of 12. The last three trade place for meaning, and boxes need place
+_QUERIES_AT_ONCE = 128  # so that their scores stay in the cache
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -69,8 +70,9 @@ class DinoTokens(Network):
 def _attend(attention: Any, tokens: Tensor) -> Tensor:
     parts = rearrange(attention.qkv(tokens), "b n (part head c) -> part head b n c", part=3, head=attention.num_heads)
     if parts.is_cpu and parts.dtype == torch.bfloat16:  # the fused kernel takes twice as long there
-        heads = zip(*parts.contiguous(), strict=True)
-        mixed = torch.stack([((query * attention.scale) @ key.mT).softmax(2) @ value for query, key, value in heads])
+        queries, keys, values = parts.contiguous()
+        pieces = (queries * attention.scale).split(_QUERIES_AT_ONCE, 2)
+        mixed = torch.cat([(piece @ keys.mT).softmax(3) @ values for piece in pieces], 2)
     else:
         mixed = F.scaled_dot_product_attention(*parts)
     return attention.proj(rearrange(mixed, "head b n c -> b n (head c)"))
