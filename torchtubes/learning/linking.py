@@ -14,9 +14,10 @@ from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
 from torchtubes.unsure import fill_gaps
 
-_MIN_LINKED = 0.25  # the score of a box that motion does not confirm
+_MIN_LINKED = 0.2  # the score of a box that motion does not confirm
 _MAX_GAP, _MAX_COST = 12, 4.5  # in looks
-_MAX_FILLED_SECONDS = 0.7  # an object that is unseen for longer is hidden
+_LOOK_WEIGHT = 0.7  # where all objects are alike, their looks are mostly noise
+_MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
 # Log-odds for each unit of a term.
 _WEIGHTS = {"bias": -2.8, "score": 8.0, "moving": 1.5, "strange": -8.0, "sightings": 0.5}
 _SURE_SIGHTINGS = 20  # more say nothing new
@@ -40,7 +41,7 @@ def link_shot(shot: list[Look], frames: Tensor, groups: Groups, moving: SparseBo
     usable = (seen.box_scores > _MIN_LINKED) | (moves >= KEEP_SCORE)
     seen, looks, moves = seen[usable], looks[usable], moves[usable]
 
-    detections = Detections(seen.rows, seen.boxes, seen.box_scores, looks, None)
+    detections = Detections(seen.rows, seen.boxes, seen.box_scores, _LOOK_WEIGHT * looks, None)
     tracks = link_detections(detections, _MAX_GAP, _MAX_COST) if len(seen) else seen.rows
     counts = tracks.bincount()
     moves, looks = (row_means(values, tracks, len(counts)) for values in (moves, looks))
