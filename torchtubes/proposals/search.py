@@ -18,7 +18,7 @@ from torchtubes.runtime.hot import eager_on_cpu
 
 _MIN_SIDE = 3  # pixels of the working image
 # Limits on one chunk of frames, which bound memory: graph nodes, and source pixels (a GPU resizes them as floats).
-_CHUNK_NODES = 3 << 20
+_CHUNK_NODES = 5 << 20
 _CHUNK_PIXELS = 1 << 26
 _CPU_CHUNK = 4  # frames; more only fall out of the cache
 

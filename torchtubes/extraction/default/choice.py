@@ -57,11 +57,12 @@ def _path_worth(candidates: Candidates, shifts: Tensor | None, batch: int) -> Te
 
     gains = quality - _BREAK_EVEN
     ways = torch.stack([gains, gains.flip(0)], 1)  # both directions advance in one loop
-    worth = [ways[0]]
+    worth, frame = F.pad(ways, (0, 1)), 0  # one more candidate, worth nothing, from which a new path starts for free
     for rows in pairs:
-        for step, gain in zip(torch.stack([steps[rows].mT, steps[-1 - rows]], 1), ways[rows + 1], strict=True):
-            worth.append(gain + step.add(worth[-1][:, None], alpha=memory).amax(2).relu())
-    past, future = torch.stack(worth, 1)
+        for step in F.pad(torch.stack([steps[rows].mT, steps[-1 - rows]], 1), (0, 1)) + ways[rows + 1, ..., None]:
+            torch.amax(step.add(worth[frame, :, None], alpha=memory), 2, out=worth[frame + 1, :, :-1])
+            frame += 1
+    past, future = worth[..., :-1].unbind(1)
     return past + future.flip(0) - gains
 
 

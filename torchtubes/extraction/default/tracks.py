@@ -23,6 +23,7 @@ _MIN_GAP_FRAMES = 3  # however low the frame rate
 _BLINK_SECONDS = 0.2  # a gap this short is filled whatever the foreground says
 _MIN_COVER = 0.7  # of a track's usual share of foreground, in a box that fills a longer gap
 _COARSE = 4  # pixels of the maps that are summed in boxes
+_BOXES_AT_ONCE = 2**15
 
 
 class Sightings(NamedTuple):
@@ -128,6 +129,6 @@ def visible_frames(tracks: Tracks, boxes: Tensor, window: Window, evidence: Evid
 def box_means(maps: Tensor, boxes: Tensor, stride: int) -> Tensor:
     """The mean of ``maps`` (Tensor[T or 1, 1, h, w]) in each of ``boxes`` (Tensor[K, T, 4]), as Tensor[K, T]."""
     coarse = F.avg_pool2d(maps, _COARSE // stride).expand(boxes.shape[1], -1, -1, -1)
-    cells = boxes.transpose(0, 1) / _COARSE
-    sums = torch.cat([box_sums(*parts) for parts in zip(coarse.split(16), cells.split(16), strict=True)])
+    cells, batch = boxes.transpose(0, 1) / _COARSE, max(1, _BOXES_AT_ONCE // max(1, len(boxes)))
+    sums = torch.cat([box_sums(*parts) for parts in zip(coarse.split(batch), cells.split(batch), strict=True)])
     return (sums[..., 0] / area(cells).clamp(min=1e-3)).T
