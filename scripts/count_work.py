@@ -71,7 +71,8 @@ def main() -> None:
     device = resolve_device(options.device)
     pan = (1.5, 0.25) if options.camera == "pans" else (0, 0)
     frames = make_scene(CROWD, length=options.frames, pan=pan).frames.to(device)
-    extractor = TubeExtractor(options.preset).to(device)
+    # In bfloat16, a CPU would take a path through attention that no GPU does.
+    extractor = TubeExtractor(options.preset, precision=torch.float32 if device.type == "cpu" else None).to(device)
     extractor.chunk_frames = options.chunk
 
     rates, lines = Rates.measure(device), []
