@@ -154,10 +154,11 @@ def test_a_tube_that_is_mostly_part_of_a_better_one_is_a_duplicate():
     assert is_duplicate(tubes).tolist() == [False, True, False]
 
 
-def test_a_kept_tube_does_not_give_way_to_a_longer_one_that_is_not_kept():
+@pytest.mark.parametrize(("scores", "length"), [((0.55, 0.45), 6), ((0.9, 0.7), 14)])
+def test_a_kept_tube_does_not_give_way_to_a_longer_but_worse_one(scores, length):
     tracks = tracks_of([[10, 10, 40, 70]] * 2, [[2, 0]] * 2, 20)
-    scores, visible = torch.tensor([0.7, 0.4]), torch.arange(20) < torch.tensor([[6], [20]])
-    assert not is_duplicate(WindowTubes(tracks.boxes, visible, scores[:, None].expand(-1, 20), scores)).any()
+    scores, visible = torch.tensor(scores), torch.arange(20) < torch.tensor([[length], [20]])
+    assert not is_duplicate(WindowTubes(tracks.boxes, visible, scores[:, None].expand(-1, 20), scores))[0]
 
 
 def test_gaps_and_changes_of_shape_lower_a_score():

@@ -14,7 +14,8 @@ _MOSTLY = 0.5  # of a tube's boxes
 
 def is_duplicate(tubes: WindowTubes) -> Tensor:
     """Whether most of each tube's boxes are part or whole of those of better tubes, as Tensor[K]."""
-    merit = (tubes.box_scores * tubes.visible).sum(1)  # the number of right boxes to expect
+    # The number of right boxes to expect, less for a tube that would bring wrong ones too.
+    merit = (tubes.box_scores * tubes.visible).sum(1) * tubes.scores.square()
     merit = merit + tubes.visible.shape[1] * (tubes.scores >= KEEP_SCORE)  # no kept tube gives way to one that is not
     frames, rows = tubes.visible.T.nonzero().T
     boxes = tubes.boxes[rows, frames]
