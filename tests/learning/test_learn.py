@@ -20,6 +20,7 @@ from torchtubes.io.labels import corrected_videos
 from torchtubes.io.video import read_frames
 from torchtubes.learning import fitting
 from torchtubes.learning.run import learn_collection
+from torchtubes.learning.teaching import Teaching
 from torchtubes.ops.boxes import iou
 from torchtubes.samples import DOUBTFUL_SCORE
 
@@ -73,6 +74,16 @@ def test_every_walker_gets_a_tube_and_scenery_none(taught, name):
     assert len(kept) == (tubes.scores >= DOUBTFUL_SCORE).sum() == 2
     assert min(on_lane(kept, lane).max() for lane in (0, 1)) >= 0.9
     assert set(kept.ids.tolist()) <= tubes.groups.keys()
+
+
+def test_what_appearance_alone_found_is_no_example_until_a_person_keeps_it(learned):
+    def trusted_lanes():
+        return set((Teaching.of(corrected_videos(learned)[0].load()).trusted.boxes[:, 1] // 32).tolist())
+
+    assert trusted_lanes() == {0}
+    video, *keys = keys_of(learned)
+    save(learned, *(edits.Judge(video=video, target=key, verdict="keep") for key in keys[:2]))
+    assert trusted_lanes() == {0, 1}
 
 
 def test_a_rerun_does_only_what_is_missing(taught, learned):

@@ -46,6 +46,13 @@ def test_a_saved_detector_gives_the_same_boxes_and_loading_leaves_the_seed_alone
     torch.testing.assert_close(loaded([image]), detector([image]))
 
 
+def test_scores_fall_with_the_test_for_objects(detector):
+    image = picture()
+    (before,) = detector([image])
+    detector.network.object_test[-1] = 0.5
+    torch.testing.assert_close(detector([image])[0]["scores"], before["scores"] / 2)
+
+
 def test_a_rejected_group_gives_no_boxes(detector, tmp_path):
     save_network(detector.network, detector.description.changed(lesson="one"), tmp_path / FILE_NAME)
     save(tmp_path, edits.JudgeGroup(detector=detector.description.id, group=0, rejected=True))

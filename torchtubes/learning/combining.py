@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.groups import Groups
 from torchtubes.learning.linking import link_shot
 from torchtubes.learning.scanning import Look
 from torchtubes.learning.tracks import Tracks, best_of_each, best_overlaps, is_covered, partners
@@ -17,11 +16,11 @@ _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's trac
 _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, if it sees all the others
 
 
-def combine(shots: list[list[Look]], moving: Tracks, frames: Tensor, groups: Groups) -> Tracks:
+def combine(shots: list[list[Look]], moving: Tracks, frames: Tensor) -> Tracks:
     """The detector's tracks, and after them what is left of the ``moving`` ones."""
     witness = replace(moving.boxes, box_scores=moving.scores[moving.boxes.rows])
     trusted = moving.boxes_of(moving.scores >= KEEP_SCORE)
-    found = Tracks.join([link_shot(shot, frames, groups, witness) for shot in shots])
+    found = Tracks.join([link_shot(shot, frames, witness) for shot in shots])
     found = found._replace(boxes=_blended(found.boxes, trusted))
 
     kept = found.boxes_of(found.scores >= KEEP_SCORE)

@@ -64,7 +64,7 @@ class VideoDetector(nn.Module):
         with compiling(self.compiler):
             shots = scan(reading, network, self.detector.patches, progress, longest_step_seconds=step)
         frames = torch.tensor(reading.indices)
-        tracks = Tracks.join([link_shot(shot, frames, network.groups) for shot in shots])
+        tracks = Tracks.join([link_shot(shot, frames) for shot in shots])
         tubes = tubes_of(tracks, network.groups, reading, self.describe() | span)
         rejected = tubes.keep.new_tensor([self.detector.description.rejected[n] for n in tubes.groups.values()])
         return ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)[0]

@@ -88,7 +88,8 @@ class Detector(nn.Module):
             raise InputError("In training mode, the detector needs a target for each image. To detect, call .eval().")
         scaled = [self._scale(image) for image in images]
         if self.training and targets is not None:
-            self.network.groups.usual_likeness.fill_(-1)  # tuned groups part the classes, and need not resemble them
+            # True labels make the test needless, and it knows nothing of new classes.
+            self.network.object_test[:-1], self.network.object_test[-1] = 0, 1
             parts = [self._losses(*pair, target) for pair, target in zip(scaled, targets, strict=True)]
             return {name: torch.stack([part[name] for part in parts]).mean() for name in parts[0]}
         if len({frame.shape for frame, _ in scaled}) == 1:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
-from torchtubes.learning.ground import fit_object_test, sure_ground
+from torchtubes.learning.ground import sure_ground
 from torchtubes.learning.head import Head
 from torchtubes.learning.loss import losses
 from torchtubes.learning.network import head_precision
@@ -24,12 +25,17 @@ _STEPS_BETWEEN_CHECKPOINTS = 100
 def fit_head(
     files: Sequence[Path],
     backbone: DinoTokens,
+    test: Tensor,
     steps: int,
     seed: int,
     checkpoint: Path,
     progress: Callable[[int], None],
 ) -> Head:
-    """Goes on from ``checkpoint`` if it exists, and gives the same head as an unbroken run."""
+    """Goes on from ``checkpoint`` if it exists, and gives the same head as an unbroken run.
+
+    Args:
+        test: ground that passes this test for objects is left out of the loss.
+    """
     device, precision = backbone.mean.device, head_precision(backbone)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -42,7 +48,6 @@ def fit_head(
         optimizer.load_state_dict(optimizer_state)
     progress(first)
 
-    test = fit_object_test(read_views(files[row : row + _BATCH], device) for row in range(0, len(files), _BATCH))
     for step in range(first, steps):
         generator, done = torch.Generator().manual_seed(hash((seed, step)) % 2**32), (step + 1) / steps
         rows = torch.randint(len(files), (_BATCH,), generator=generator, device="cpu")

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
-from einops import einsum, rearrange
+from einops import rearrange
 from torch import Tensor
 
 from torchtubes.learning.loss import box_weights
+from torchtubes.learning.network import apply_test
 from torchtubes.learning.views import Views
 
 _RIDGE = 1.0
@@ -35,6 +36,5 @@ def _moments(views: Views) -> Tensor:
 
 def sure_ground(views: Views, test: Tensor) -> Tensor:
     """``views.targets.ground``, less what looks like an object."""
-    scores = einsum(views.tokens, test[:-1].to(views.tokens.dtype), "b c h w, c -> b h w").float() + test[-1]
-    scores = F.interpolate(scores[:, None], scale_factor=2, mode="bilinear")[:, 0]
+    scores = F.interpolate(apply_test(views.tokens, test), scale_factor=2, mode="bilinear")[:, 0]
     return views.targets.ground * (scores / _SURELY_GROUND).clamp(0, 1).masked_fill(views.complete[:, None, None], 1)

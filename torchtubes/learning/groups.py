@@ -15,7 +15,6 @@ LOOK_CHANNELS = 32
 _MIDDLE = 0.6  # of a box's sides. Its corners show the scene, not the object
 _GROUPS_OF_A_NAME = 3
 _STRANGE_SHARE = 0.05  # an object is new if it is further from all named groups than all but this share of their own
-_UNUSUAL_SHARE = 0.2
 _TRIES, _ROUNDS = 16, 20  # of k-means
 _SAME_GROUP = 0.8  # the cosine of two centres
 
@@ -29,13 +28,10 @@ def pool_tokens(tokens: Tensor, boxes: Tensor) -> Tensor:
 class Groups(nn.Module):
     """Turns pooled tokens into short looks of length 1, and knows each group's typical look."""
 
-    usual_likeness: Tensor  # which most of the examples reach with their own group
-
     def __init__(self, token_channels: int, count: int) -> None:
         super().__init__()
         self.axes = nn.Linear(token_channels, LOOK_CHANNELS)
         self.centres = nn.Parameter(torch.zeros(count, LOOK_CHANNELS))
-        self.register_buffer("usual_likeness", torch.zeros(()))
 
     def forward(self, pooled: Tensor) -> Tensor:
         return F.normalize(self.axes(pooled), dim=-1)
@@ -43,11 +39,6 @@ class Groups(nn.Module):
     def likeness(self, looks: Tensor) -> Tensor:
         """The cosine between each of ``looks`` (Tensor[..., C]) and each group, as Tensor[..., G]."""
         return F.normalize(looks, dim=-1) @ F.normalize(self.centres, dim=1).T
-
-    def strangeness(self, looks: Tensor) -> Tensor:
-        """How far each of ``looks`` (Tensor[N, C]) falls short of the usual likeness to any group: Tensor[N]."""
-        likeness = self.likeness(looks.to(self.centres.device)).amax(1)
-        return (self.usual_likeness - likeness).clamp(min=0).to(looks.device)
 
 
 class Grouping(NamedTuple):
@@ -76,9 +67,7 @@ def find_groups(pooled: Tensor, weights: Tensor, names: Sequence[str | None], ge
 
     with torch.device("meta"):
         groups = Groups(pooled.shape[1], len(found))
-    centres = torch.stack([centre for centre, _ in found])
-    usual = (looks @ centres.T).amax(1).quantile(_UNUSUAL_SHARE)
-    state = {"axes.weight": axes, "axes.bias": -axes @ mean, "centres": centres, "usual_likeness": usual}
+    state = {"axes.weight": axes, "axes.bias": -axes @ mean, "centres": torch.stack([centre for centre, _ in found])}
     groups.load_state_dict(state, assign=True)
     return Grouping(groups, [name for _, name in found])
 

@@ -18,11 +18,12 @@ from torchtubes.io.labels import StoredVideo
 from torchtubes.io.results import locate_video
 from torchtubes.learning.detector import identify
 from torchtubes.learning.fitting import fit_head
+from torchtubes.learning.ground import fit_object_test
 from torchtubes.learning.groups import find_groups
 from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.storage import Description
 from torchtubes.learning.teaching import Teaching
-from torchtubes.learning.views import make_views, read_examples
+from torchtubes.learning.views import make_views, read_examples, read_views
 from torchtubes.progress import progress_bar
 from torchtubes.version import __version__
 
@@ -30,6 +31,7 @@ MIN_BOXES = 20
 _VIEWS_OF_A_VIDEO, _FEWEST_OF_A_VIDEO = 64, 4
 _MIN_VIEWS, _MAX_VIEWS = 320, 4096
 _MIN_STEPS = 500
+_LEAST_USUAL = 0.1  # of the object test on the examples. Near 0, it tells them from nothing
 
 
 class _Source(NamedTuple):
@@ -118,8 +120,11 @@ def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[D
 
     with progress_bar("Training", lesson.steps) as progress:
         views = [file for own in files for file in own]
-        head = fit_head(views, backbone, lesson.steps, lesson.seed, work / "checkpoint.pt", progress)
+        test = fit_object_test(read_views([view], backbone.mean.device) for view in views)
+        head = fit_head(views, backbone, test, lesson.steps, lesson.seed, work / "checkpoint.pt", progress)
     network = DetectorNetwork(backbone, head, groups).eval()
+    usual = (pooled.to(test.device) @ test[:-1] + test[-1]).median()
+    network.object_test = test / usual.clamp(min=_LEAST_USUAL)
     return network, Description(
         id=identify(network),
         patches=round(median(source.patches for source in lesson.sources)),

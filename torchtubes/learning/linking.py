@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.groups import Groups
 from torchtubes.learning.scanning import Look
 from torchtubes.learning.tracks import Tracks, best_overlaps, row_means
 from torchtubes.ops.boxes import centres, sides
@@ -19,7 +18,7 @@ _MAX_GAP, _MAX_COST = 12, 4.5  # in looks
 _LOOK_WEIGHT = 0.7  # where all objects are alike, their looks are mostly noise
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
 # Log-odds for each unit of a term.
-_WEIGHTS = {"bias": -2.8, "score": 8.0, "moving": 1.5, "strange": -8.0, "sightings": 0.5}
+_WEIGHTS = {"bias": -2.9, "score": 8.0, "moving": 1.5, "sightings": 0.5}
 _SURE_SIGHTINGS = 20  # more say nothing new
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's mean
 
@@ -31,7 +30,7 @@ def sightings_of(looks: list[Look]) -> SparseBoxes:
     return SparseBoxes(times, torch.tensor([look.row for look in looks])[times], boxes, scores)
 
 
-def link_shot(shot: list[Look], frames: Tensor, groups: Groups, moving: SparseBoxes | None = None) -> Tracks:
+def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
     """Links one shot's boxes. One that meets a box of ``moving``, which motion found, is surer by its score."""
     seen, looks = sightings_of(shot), torch.cat([look.looks for look in shot])
     moves = torch.zeros_like(seen.box_scores)
@@ -49,8 +48,6 @@ def link_shot(shot: list[Look], frames: Tensor, groups: Groups, moving: SparseBo
         "bias": torch.ones(len(counts)),
         "score": row_means(seen.box_scores, tracks, len(counts)),
         "moving": moves,
-        # The head also answers to bins and posts. They look like nothing that moves.
-        "strange": (1 - moves) * groups.strangeness(looks),
         # Few sightings count against a track only as far as the shot had room for more.
         "sightings": (counts / min(len(shot), _SURE_SIGHTINGS)).clamp(max=1).log(),
     }

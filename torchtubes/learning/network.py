@@ -20,14 +20,17 @@ _INSIDE, _WEAKER = 0.85, 0.8  # a box that lies so far inside another, with at m
 
 class Found(NamedTuple):
     boxes: Tensor  # [B, N, 4]
-    scores: Tensor  # [B, N]: descending, but for zeros in place of repeats
+    scores: Tensor  # [B, N]: descending
     tokens: Tensor  # [B, C, h, w]
 
 
 class DetectorNetwork(nn.Module):
+    object_test: Tensor  # [C + 1]: weights and a bias that give about 1 on the tokens of the kinds that move
+
     def __init__(self, backbone: DinoTokens, head: Head, groups: Groups) -> None:
         super().__init__()
         self.backbone, self.head, self.groups = backbone, head, groups
+        self.register_buffer("object_test", F.pad(backbone.mean.new_zeros(backbone.channels), (0, 1), value=1.0))
 
     def cells(self, frames: Tensor) -> tuple[Cells, Tensor]:
         """Also returns the tokens."""
@@ -49,10 +52,19 @@ class DetectorNetwork(nn.Module):
         scores, order = torch.cat([scores, large_scores], 1).sort(dim=1, descending=True, stable=True)
         boxes = clip(take(torch.cat([boxes, large_boxes], 1), order[:, :CANDIDATES]), *frames.shape[2:])
         scores = scores[:, :CANDIDATES] * (sides(boxes) >= 1).all(2)
-        return Found(boxes, scores * ~_is_repeat(boxes, scores), tokens)
+
+        # Training left out all that resembles an object, so the head also answers to bins, posts and specks.
+        likeness = pool_tokens(apply_test(tokens, self.object_test), boxes)[..., 0].clamp(0, 1)
+        scores, order = (scores * ~_is_repeat(boxes, scores) * likeness).sort(dim=1, descending=True, stable=True)
+        return Found(take(boxes, order), scores, tokens)
 
     def looks(self, tokens: Tensor, boxes: Tensor) -> Tensor:
         return self.groups(pool_tokens(tokens, boxes))
+
+
+def apply_test(tokens: Tensor, test: Tensor) -> Tensor:
+    """A linear ``test`` (Tensor[C + 1]) of ``tokens`` (Tensor[B, C, h, w]), as Tensor[B, 1, h, w]."""
+    return F.conv2d(tokens, test[None, :-1, None, None].to(tokens.dtype)).float() + test[-1]
 
 
 def head_precision(backbone: DinoTokens) -> torch.dtype:

@@ -12,7 +12,7 @@ from torchtubes.learning.combining import combine
 from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.scanning import Look, scan
-from torchtubes.learning.teaching import Teaching
+from torchtubes.learning.teaching import STILL_TUBES, Teaching
 from torchtubes.learning.tracks import Tracks, best_overlaps, is_covered, partners, row_means
 from torchtubes.samples import DOUBTFUL_SCORE, judge_tubes
 from torchtubes.sparse import SparseBoxes
@@ -21,6 +21,7 @@ from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tubes import Tubes
 
 _COPIED = "copied_tubes"  # in a result's settings: pairs of a tube's id and the id that it had in the review
+_MOVING_SHARE = 0.3  # of a tube's boxes, that motion must have found too
 _SCORE_RANGES = {
     "keep": (KEEP_SCORE, 1),
     "doubtful": (DOUBTFUL_SCORE, 0.99 * KEEP_SCORE),
@@ -41,16 +42,18 @@ def relabel(
     frames = torch.tensor(reading.indices)
     earlier = _earlier_tracks(video, shots, frames)
     is_settled = old.keep.new_tensor([i in video.verdicts or i in video.handmade for i in old.ids.tolist()])
-    settled, unsettled = (earlier._replace(boxes=earlier.boxes_of(own)) for own in (is_settled, ~is_settled))
+    is_guess = torch.isin(old.ids, old.ids.new_tensor([*teaching.guessed]))
+    settled, unsettled, moving = map(earlier.only, (is_settled, ~is_settled, ~is_settled & ~is_guess))
 
-    found = combine(shots, unsettled, frames, network.groups)
-    complete = torch.isin(frames, frames.new_tensor(video.complete_frames))
+    found, complete = combine(shots, moving, frames), torch.isin(frames, frames.new_tensor(video.complete_frames))
     found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
     tracks = Tracks.join([settled, found])
     wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
     tubes, new_ids = ranked(tubes_of(tracks, network.groups, reading, settings), wanted)
     copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
-    return replace(tubes, settings=tubes.settings | {_COPIED: copied})
+    moves = is_covered(tubes.sparse, earlier.boxes_of(~is_guess & (earlier.scores >= KEEP_SCORE)))
+    still = tubes.ids[row_means(moves.float(), tubes.sparse.rows, len(tubes)) < _MOVING_SHARE].tolist()
+    return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still})
 
 
 def decisions_on(tubes: Tubes, teaching: Teaching) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from torchtubes.appearance.dino import PATCH
 from torchtubes.io.labels import CorrectedVideo
 from torchtubes.learning.loss import Labels
 from torchtubes.ops.boxes import area
-from torchtubes.samples import Selection, sort_boxes
+from torchtubes.samples import Selection, Verdict, judge_tubes, sort_boxes
 from torchtubes.sparse import SparseBoxes
 
+STILL_TUBES = "still_tubes"  # in a result's settings: the ids of the tubes that appearance alone has found
 MIN_PATCHES, MAX_PATCHES = 1000, 2000  # of a frame
 _SMALL_SHARE, _SMALL_PIXELS = 0.2, 24  # frames are enlarged until all but this share of the objects are this large
 
@@ -26,11 +27,19 @@ class Teaching:
     trusted: SparseBoxes  # in frame order. A box that a person vouched for scores 1
     unsure: SparseBoxes
     rejected: SparseBoxes  # by a person
+    guessed: set[
+        int
+    ]  # the ids of the tubes that an earlier detector found, with neither motion nor a person behind them
 
     @classmethod
     def of(cls, video: CorrectedVideo) -> Self:
         tubes, ids = video.tubes, video.tubes.ids.tolist()
-        found = sort_boxes(tubes, Selection(), video.verdicts, [*video.regions.values()])
+        attended = {*video.verdicts, *video.handmade, *(video.names.keys() - video.named_by_group)}
+        guessed = set(tubes.settings.get(STILL_TUBES, ())) - attended
+        # A detector that learns from its own guesses grows sure of its mistakes.
+        judged = zip(ids, judge_tubes(tubes), strict=True)
+        doubts: dict[int, Verdict] = {i: "doubtful" for i, verdict in judged if i in guessed and verdict == "keep"}
+        found = sort_boxes(tubes, Selection(), video.verdicts | doubts, [*video.regions.values()])
         vouched = tubes.keep.new_tensor([video.verdicts.get(i) == "keep" or i in video.handmade for i in ids])
         rejected = tubes.keep.new_tensor([video.verdicts.get(i) == "reject" for i in ids])
         labels = found.labels
@@ -41,6 +50,7 @@ class Teaching:
             ),
             unsure=SparseBoxes.concatenate([found.unsure, found.ignored]),
             rejected=tubes.sparse[rejected[tubes.sparse.rows]],
+            guessed=guessed,
         )
 
     @property

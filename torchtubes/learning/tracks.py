@@ -36,6 +36,10 @@ class Tracks(NamedTuple):
         """Those of the ``chosen`` tracks (bool Tensor[K])."""
         return self.boxes[chosen[self.boxes.rows]]
 
+    def only(self, chosen: Tensor) -> Self:
+        """The others keep their places, and lose their boxes."""
+        return self._replace(boxes=self.boxes_of(chosen))
+
 
 def row_means(values: Tensor, rows: Tensor, count: int) -> Tensor:
     """The mean of ``values`` (Tensor[N, ...]) for each of ``count`` rows, and zero for a row that has none."""
