@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.discovery.default.features import Layout
-from torchtubes.discovery.default.kinship import Kinship, Reading
+from torchtubes.discovery.default.kinship import CloseUp, Kinship
 from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.patches import extent_of
 from torchtubes.ops.boxes import box_sums, enlarge, iom, iou, sides
@@ -23,29 +23,29 @@ def check_marked(
 ) -> tuple[Tracks, tuple[Tensor, Tensor]]:
     """Fits the first track to its object, or calls it lost. If it is hidden, also returns what is in its place."""
     looked_at = tracks.outlines[:1]
-    reading = kinship.read(image, looked_at)
-    plain = reading.kinship > _PLAIN
-    sighted = reading.boxes[plain], reading.kinship[plain]
+    close_up = kinship.read(image, looked_at)
+    plain = close_up.kinship > _PLAIN
+    sighted = close_up.boxes[plain], close_up.kinship[plain]
     if tracks.hidden[0]:
         return tracks, sighted
-    if reading.kinship < _GONE:
+    if close_up.kinship < _GONE:
         return tracks.lose_first(extent_of(image)), sighted
-    tracks = refit(tracks, 0, reading, image, layout)
-    if plain & reading.closed.all() & is_alone(tracks, 0):
-        kinship.learn(reading.tokens[0], looked_at[0], tracks.outlines[0])
+    tracks = refit(tracks, 0, close_up, image, layout)
+    if plain & close_up.closed.all() & is_alone(tracks, 0):
+        kinship.learn(close_up.tokens[0], looked_at[0], tracks.outlines[0])
     return tracks, sighted
 
 
-def refit(tracks: Tracks, row: int, reading: Reading, image: Tensor, layout: Layout) -> Tracks:
-    """Moves a track's outline towards ``reading``. Its filter starts afresh once it no longer fits that outline."""
+def refit(tracks: Tracks, row: int, close_up: CloseUp, image: Tensor, layout: Layout) -> Tracks:
+    """Moves a track's outline towards ``close_up``. Its filter starts afresh once it no longer fits that outline."""
     box, outline = tracks.boxes[row], tracks.outlines[row]
-    rate = _FIT_RATE * reading.closed[0] * reading.kinship.clamp(0, 1) * is_alone(tracks, row)
-    outline = outline.lerp(reading.boxes[0], rate)
+    rate = _FIT_RATE * close_up.closed[0] * close_up.kinship.clamp(0, 1) * is_alone(tracks, row)
+    outline = outline.lerp(close_up.boxes[0], rate)
     if iou(outline, box) < _OUTGROWN:
         tracks = tracks.restart(row, Tracks.start(image, outline[None], tracks.likeness[row, None], layout))
         box = outline
     margins, kinship = tracks.margins.clone(), tracks.kinship.clone()
-    margins[row], kinship[row] = (outline - box) / sides(box).repeat(2), reading.kinship[0]
+    margins[row], kinship[row] = (outline - box) / sides(box).repeat(2), close_up.kinship[0]
     return replace(tracks, margins=margins, kinship=kinship)
 
 

@@ -9,8 +9,8 @@ from einops import rearrange
 from torch import Tensor
 
 from torchtubes.appearance.dino import PATCH, DinoTokens, patch_size
+from torchtubes.discovery.default.blobs import central_blobs, parted_blobs
 from torchtubes.discovery.default.examples import jitter
-from torchtubes.discovery.default.silhouette import central_blobs
 from torchtubes.discovery.patches import boxes_at, crop, extent_of, resize
 from torchtubes.ops.boxes import area, box_sums, centres, coverage, enlarge, iom, iou, sides
 from torchtubes.ops.images import pixel_grid
@@ -23,21 +23,28 @@ _FIRST_CROPS, _RECENT_CROPS = 6, 8
 _PATCHES_ON_OBJECT, _FRAME_PATCHES = 16, (300, 1400)
 _KIND_SHRINKAGE, _FRAME_SHRINKAGE, _INSTANCE_SHRINKAGE = 3.0, 10.0, 20.0  # times the tokens' mean variance
 _PLAINLY_OTHER = 0.2  # a patch of the frame that scores more may show a look-alike, and is no negative
+_UNSURE_RIM = 1.5  # times a tracked box. Limbs that it misses, learned as background, would shrink it for good
 _PROMISING = 0.45
 _KIN = 0.8  # of the threshold: the kinship that a look-alike needs
-_SETTLED = 0.7  # IoU of two readings in a row
-_READINGS = 4
+_SETTLED = 0.7  # IoU of two close-ups in a row
+_MAX_CLOSE_UPS = 5
 _SEED = 0.7  # of the marked size. Growing from within an object takes in fewer neighbours than shrinking to it
 _REFUSALS = 32  # places that are remembered, and not looked at again
 
 
-class Reading(NamedTuple):
+class CloseUp(NamedTuple):
     """What the crops round N boxes show."""
 
     boxes: Tensor  # [N, 4]: of the object at the centre of each
     closed: Tensor  # [N, 4]: whether it ends within the crop on that side
     kinship: Tensor  # [N]: 1 for the marked object, 0 for its surroundings
     tokens: Tensor  # [N, patches, C]
+
+
+class _Sample(NamedTuple):
+    tokens: Tensor  # [patches, C]
+    inside: Tensor  # [patches]: how surely each lies in the marked object's box
+    outside: Tensor
 
 
 class _Classifier(NamedTuple):
@@ -56,8 +63,8 @@ class Kinship:
         windows = _windows(torch.cat([box[None], jitter(box, _FIRST_CROPS - 1, 0.15, 0.25, generator)]))
         crops, inside = self._cut(image, windows), _inside(box, windows)
         crops[1::2], inside[1::2] = crops[1::2].flip(-1), inside[1::2].flip(-1)
-        self.first = list(zip(self._tokens(crops), inside.flatten(1), strict=True))
-        self.recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=_RECENT_CROPS)
+        self.first = list(map(_Sample, self._tokens(crops), inside.flatten(1), 1 - inside.flatten(1)))
+        self.recent: deque[_Sample] = deque(maxlen=_RECENT_CROPS)
         self.refused: deque[Tensor] = deque(maxlen=_REFUSALS)
         self._fit_crops()
 
@@ -67,7 +74,7 @@ class Kinship:
         self.grid = self.frame_size[0] // PATCH, self.frame_size[1] // PATCH
         self._fit_frames(image, box)
 
-    def read(self, image: Tensor, boxes: Tensor) -> Reading:
+    def read(self, image: Tensor, boxes: Tensor) -> CloseUp:
         windows = _windows(boxes)
         tokens = self._tokens(self._cut(image, windows))
         own, core, near = (_inside(enlarge(boxes, size), windows).flatten(1) for size in (1, 0.8, 1.5))
@@ -79,12 +86,14 @@ class Kinship:
         instance = _fit(tokens, core * likely.square(), 1 - near + (1 - likely).square(), _INSTANCE_SHRINKAGE)
         maps = ((kind + instance(tokens)) / 2).view(-1, 1, _SIDE, _SIDE)
         maps = F.interpolate(maps, scale_factor=float(_ZOOM), mode="bicubic")[:, 0]
-        blobs = central_blobs(maps > 0.5, windows, boxes)
-        return Reading(blobs.boxes, blobs.closed, kinship[:, 0] / self.own_kinship, tokens)
+        in_frame = _inside(F.pad(extent_of(image), (2, 0)), windows, (_ZOOM * _SIDE,) * 2) > 0.5
+        blobs = central_blobs(parted_blobs((maps > 0.5) & in_frame), windows, boxes)
+        return CloseUp(blobs.boxes, blobs.closed, kinship[:, 0] / self.own_kinship, tokens)
 
     def learn(self, tokens: Tensor, looked_at: Tensor, box: Tensor) -> None:
         """Takes the crop round ``looked_at`` as one more view of the marked object, which has ``box``."""
-        self.recent.append((tokens, _inside(box, _windows(looked_at[None])).flatten()))
+        inside, near = (_inside(enlarge(box, size), _windows(looked_at[None])).flatten() for size in (1, _UNSURE_RIM))
+        self.recent.append(_Sample(tokens, inside, 1 - near))
         self._fit_crops()
 
     def survey(self, image: Tensor) -> Tensor:
@@ -98,8 +107,10 @@ class Kinship:
         places = boxes_at(points * scale[:2], _SEED * self.size.expand_as(points))
         cores = enlarge(places, 0.6) / scale
         means = box_sums(survey.clamp(0, 1), cores[None])[0, :, 0] / area(cores)
-        peaks = (means == F.max_pool2d(means.view_as(survey), 3, 1, 1).flatten()) & (means > _PROMISING)
-        places = places[peaks][means[peaks].argsort(descending=True, stable=True)]
+        # Peaks go first. The other places are for objects in a crowd, which share a peak.
+        peaks = means == F.max_pool2d(means.view_as(survey), 3, 1, 1).flatten()
+        order = (means + peaks).argsort(descending=True, stable=True)
+        places = places[order[means[order] > _PROMISING]]
 
         found, scores = [taken[:0]], [means[:0]]
         for _ in range(limit):
@@ -108,35 +119,33 @@ class Kinship:
             if not len(places):
                 break
             place, places = places[:1], places[1:]
-            if (reading := self._settle(image, place)) is None or reading.kinship < _KIN * threshold:
+            if (close_up := self._settle(image, place)) is None or close_up.kinship < _KIN * threshold:
                 self.refused.append(enlarge(place, 0.7))
-            elif not (iom(reading.boxes, torch.cat(found)) > 0.5).any():
-                found.append(reading.boxes)
-                scores.append(reading.kinship)
+            elif not (iom(close_up.boxes, torch.cat(found)) > 0.5).any():
+                found.append(close_up.boxes)
+                scores.append(close_up.kinship)
         return torch.cat(found), torch.cat(scores)
 
     def vouch(self, image: Tensor, boxes: Tensor) -> Tensor:
         """Whether each of ``boxes``, which were found by other means, holds anything of the kind."""
         return self.read(image, boxes).kinship > _PROMISING if len(boxes) else boxes[:, 0].bool()
 
-    def _settle(self, image: Tensor, box: Tensor) -> Reading | None:
-        for _ in range(_READINGS):
-            reading = self.read(image, box)
-            if reading.kinship < _PROMISING:
+    def _settle(self, image: Tensor, box: Tensor) -> CloseUp | None:
+        for _ in range(_MAX_CLOSE_UPS):
+            close_up = self.read(image, box)
+            if close_up.kinship < _PROMISING:
                 break
-            if reading.closed.all() & (iou(reading.boxes, box) > _SETTLED):
-                return reading
-            box = reading.boxes
+            if close_up.closed.all() & (iou(close_up.boxes, box) > _SETTLED):
+                return close_up
+            box = close_up.boxes
         return None
 
     def _fit_crops(self) -> None:
-        tokens, inside = (torch.cat(parts) for parts in zip(*self.first, *self.recent, strict=True))
-        rough = _fit(tokens, inside.square(), (1 - inside).square(), _KIND_SHRINKAGE)
+        tokens, inside, outside = (torch.cat(parts) for parts in zip(*self.first, *self.recent, strict=True))
+        rough = _fit(tokens, inside.square(), outside.square(), _KIND_SHRINKAGE)
         # The corners of a box are not its object.
-        self.of_crops = _fit(
-            tokens, inside.square() * rough(tokens).clamp(0, 1), (1 - inside).square(), _KIND_SHRINKAGE
-        )
-        tokens, inside = self.first[0]
+        self.of_crops = _fit(tokens, inside.square() * rough(tokens).clamp(0, 1), outside.square(), _KIND_SHRINKAGE)
+        tokens, inside, _ = self.first[0]
         self.own_kinship = (self.of_crops(tokens) * inside).topk(_SIDE).values.mean().clamp(min=0.1)
 
     def _fit_frames(self, image: Tensor, box: Tensor) -> None:

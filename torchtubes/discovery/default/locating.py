@@ -44,7 +44,8 @@ def locate(tracks: Tracks, expected: Tensor, image: Tensor, detector: Detector) 
     centres = expected[:, None] + shifts * layout.cell_sizes(tracks.sizes)[:, None]
 
     # A young track fits its object closely, but may be no more than a second view of an older track's object.
-    standing = tracks.age.clamp(max=_GROWN_UP).log1p() * (1 - 0.15 * (tracks.hidden > 0))
+    # The longer a track has hidden, the likelier it is that what it sees belongs to another.
+    standing = tracks.age.clamp(max=_GROWN_UP).log1p() * (1 - 0.15 * tracks.hidden.sqrt()).clamp(min=0.1)
     claims = claims * (standing / tracks.usual.where(tracks.usual > 0, 1))[:, None]
     choice, free = assign(boxes_at(centres, tracks.sizes[:, None]), claims)
     return take(centres, choice)[:, 0], take(responses.flatten(1), take(where, choice))[:, 0], free

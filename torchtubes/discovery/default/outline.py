@@ -16,7 +16,7 @@ def enclose_foreground(view: View, tracks: Tracks, layout: Layout) -> Tensor:
     """Moves each side of the tracks' outlines out to where the foreground that crosses it ends.
 
     Foreground that goes on beyond a few cells is a neighbour, a shadow or noise, and the side stays where it is.
-    So it does when the camera moves, which leaves ghosts beside objects.
+    So it does when the camera moves, which leaves ghosts beside objects, and where DINOv2 has drawn the outline.
     """
     boxes = tracks.outlines
     reach, sizes = _REACH * CELL, sides(boxes)
@@ -26,10 +26,6 @@ def enclose_foreground(view: View, tracks: Tracks, layout: Layout) -> Tensor:
         [columns[:, :reach].flip(1), rows[:, :reach].flip(1), columns[:, -reach:], rows[:, -reach:]], 1
     )
     lengths = (outwards >= _MIN_THICKNESS).cumprod(2).sum(2)
-    growth = (
-        lengths
-        * (view.steady & (lengths < reach) & (tracks.kinship[:, None] == 0))
-        * layout.cell_sizes(sizes).repeat(1, 2)
-        / CELL
-    )
+    widens = view.steady & (lengths < reach) & (tracks.kinship[:, None] == 0)
+    growth = lengths * widens * layout.cell_sizes(sizes).repeat(1, 2) / CELL
     return torch.cat([boxes[:, :2] - growth[:, :2], boxes[:, 2:] + growth[:, 2:]], 1)

@@ -30,7 +30,7 @@ _MAX_HIDDEN, _MAX_MARKED_HIDDEN = 18, 150  # frames
 _MIN_TRAVEL = 0.15  # of the marked object's size: less has no clear direction
 _SAME_COLOURS = 0.6  # Bhattacharyya coefficient
 _REACH = 1.5  # object sizes within which the marked object may return
-_REACH_GROWTH = 0.15, 0.03  # for each frame that it hides; the second, once another has been seen in its colours
+_REACH_GROWTH = 0.15, 0.03  # for each frame that it hides; the second, once others of its kind have been seen
 _MAX_REGROWTH = 0.7  # log of the change in size meanwhile
 _LEFT = "ends where it leaves the frame", "begins where it enters the frame"
 _LOST = "ends where it is lost from sight", "begins where it comes into sight"
@@ -74,7 +74,7 @@ class Roster:
             _Member(trail, len(trail), _MAX_DOUBTS + 1) if len(trail) > 1 else _Member(trail, 0) for trail in trails
         ]
         self.marked = trails[0] if marked else None
-        self.marked_left = self.has_double = False
+        self.marked_left = self.has_company = False
         self.looks = dict(zip(trails, band_colours(first.image(), tracks.boxes).tolist(), strict=True))
 
     def advance(self, block: list[View], detector: Detector, kinship: Kinship | None) -> None:
@@ -82,44 +82,46 @@ class Roster:
         self.frame = block[-1].number
         if not self.members:
             return
-        boxes, scores, likeness = [], [], []
-        seen: list[Tensor] = []
-        for count, view in enumerate(block, 1):
-            image = view.image()
-            tracks = step(self.tracks, image, view.camera, detector)
-            if kinship and self.follows_marked() and count % CHECK_EVERY == 0:
-                tracks, sighted = check_marked(tracks, image, kinship, self.layout)
-                if tracks.lost[0]:
-                    for earlier in seen[1 - CHECK_EVERY :]:
-                        earlier[0] = False
-                self.tracks = tracks
-                self._bring_back(view, *self.uncovered(*sighted))
-                tracks = self.tracks
-            self.tracks = tracks
-            boxes.append(enclose_foreground(view, tracks, self.layout) * self.scale)
-            likeness.append(torch.maximum(tracks.likeness, tracks.kinship))
-            scores.append(tracks.confidence.clamp(max=1) * likeness[-1].clamp(max=1))
-            seen.append(tracks.hidden == 0)
-        if self.follows_marked() and (torch.stack(likeness)[:, 0] < _UNLIKE_ITSELF).all() & seen[-1][0]:
-            self.tracks = tracks = tracks.lose_first(extent_of(image))
-            for earlier in seen:
-                earlier[0] = False
-        trails = [member.trail for member in self.members]
-        record(trails, [view.number for view in block], *(torch.stack(part, 1) for part in (boxes, scores, seen)))
+        boxes, confidence, likeness, seen = self._track(block, detector, kinship)
+        image = block[-1].image()
+        if self.follows_marked() and (likeness[0] < _UNLIKE_ITSELF).all() & seen[0, -1]:
+            self.tracks, seen[0] = self.tracks.lose_first(extent_of(image)), False
+        trails, numbers = [member.trail for member in self.members], [view.number for view in block]
+        record(trails, numbers, boxes * self.scale, confidence.clamp(max=1) * likeness.clamp(max=1), seen)
+        self._judge(image, (likeness * seen > _SUPPORT * self.settings.threshold).float().mean(1) >= 0.5)
 
-        alike = torch.stack(likeness) * torch.stack(seen) > _SUPPORT * self.settings.threshold
+    def _track(self, block: list[View], detector: Detector, kinship: Kinship | None) -> tuple[Tensor, ...]:
+        """Each track's boxes (Tensor[K, n, 4]), confidence, likeness and whether it was seen (Tensor[K, n] each)."""
+        rows, seen = [], self.tracks.lost.new_zeros(len(self.members), len(block))
+        for column, view in enumerate(block):
+            image = view.image()
+            self.tracks = step(self.tracks, image, view.camera, detector)
+            if kinship is not None and self.follows_marked() and (column + 1) % CHECK_EVERY == 0:
+                self.tracks, sighted = check_marked(self.tracks, image, kinship, self.layout)
+                seen[0, column + 1 - CHECK_EVERY :] &= ~self.tracks.lost[0]  # it slipped at some time since last check
+                self._bring_back(view, *self.uncovered(*sighted))
+            tracks = self.tracks
+            seen[:, column] = tracks.hidden == 0
+            likeness = torch.maximum(tracks.likeness, tracks.kinship)
+            rows.append((enclose_foreground(view, tracks, self.layout), tracks.confidence, likeness))
+        return *(torch.stack(part, 1) for part in zip(*rows, strict=True)), seen
+
+    def _judge(self, image: Tensor, alike: Tensor) -> None:
+        """Ends tracks at the end of a block. ``alike`` (Tensor[K]) says which looked like the marked object in it."""
+        tracks, seen = self.tracks, self.tracks.hidden == 0
         # Tracks are in order of age, and one that lies inside an older one is a second view of its object.
-        nested = (iom(tracks.boxes[:, None], tracks.boxes) * seen[-1]).tril(-1).amax(1) > _NESTED
-        vouched = (alike.float().mean(0) >= 0.5) & ~nested
-        outside = ((tracks.centres <= 0) | (tracks.centres >= extent_of(image))).any(1) & ~seen[-1]
-        facts = torch.stack([vouched.long(), outside.long(), tracks.hidden.long()], 1).tolist()
-        for trail, look, (good, _, hidden) in zip(
-            trails, band_colours(image, tracks.boxes).tolist(), facts, strict=True
-        ):
-            if good and not hidden:
-                self.looks[trail] = [(old + new) / 2 for old, new in zip(self.looks[trail], look, strict=True)]
-        if self.follows_marked() and facts[0][1]:  # it waits where it left
-            self.tracks, self.marked_left = tracks.lose_first(extent_of(image)), True
+        nested = (iom(tracks.boxes[:, None], tracks.boxes) * seen).tril(-1).amax(1) > _NESTED
+        outside = ((tracks.centres <= 0) | (tracks.centres >= extent_of(image))).any(1) & ~seen
+        facts = torch.stack([(alike & ~nested).long(), outside.long(), tracks.hidden.long()], 1).tolist()
+        looks = band_colours(image, tracks.boxes).tolist()
+        for member, look, (vouched, _, hidden) in zip(self.members, looks, facts, strict=True):
+            if vouched and not hidden:
+                known = self.looks[member.trail]
+                known[:] = [(old + new) / 2 for old, new in zip(known, look, strict=True)]
+        # Left to coast for longer, its filter would seize the next look-alike that came by.
+        if self.follows_marked() and (facts[0][1] or facts[0][2] > _MAX_HIDDEN):
+            self.tracks = tracks.lose_first(extent_of(image))
+            self.marked_left |= bool(facts[0][1])
         staying = [row for row, member in enumerate(self.members) if self._stays(member, *facts[row])]
         self.tracks, self.members = self.tracks.select(staying), [self.members[row] for row in staying]
 
@@ -129,7 +131,10 @@ class Roster:
             trail.endings.pop(self.direction, None)
             if hidden:
                 self._end(trail, _LEFT if self.marked_left else _LOST)
-            return hidden <= _MAX_MARKED_HIDDEN
+            # Look-alikes that are not being followed cannot be told from it for long.
+            return hidden <= (
+                _MAX_HIDDEN if self.has_company and self.settings.max_objects == 1 else _MAX_MARKED_HIDDEN
+            )
         if vouched:
             member.doubts, member.vouched, member.good_blocks = 0, len(trail), member.good_blocks + 1
         elif not hidden or not member.vouched:
@@ -208,9 +213,8 @@ class Roster:
         marked, found = self.tracks.select([0]), Tracks.start(view.image(), boxes, scores, self.layout)
         size = marked.sizes.prod().sqrt()
         colours = colour_similarity(found.histograms, marked.histograms)[:, 0]
-        doubles = colour_similarity(self.tracks.histograms[1:], marked.histograms)[:, 0]
-        self.has_double |= bool((colours > _SAME_COLOURS).sum() + (doubles > _SAME_COLOURS).sum() > 1)
-        growth = 0 if self.marked_left else _REACH_GROWTH[self.has_double]
+        self.has_company |= len(boxes) > 1 or len(self.members) > 1
+        growth = 0 if self.marked_left else _REACH_GROWTH[self.has_company]
         distance = (found.centres - marked.centres).norm(dim=1) / (size * (_REACH + growth * marked.hidden))
         resized = (found.sizes.prod(1).sqrt() / size).log().abs()
         merit = (colours - 0.3 * distance) * ((distance < 1) & (colours > _SAME_COLOURS) & (resized < _MAX_REGROWTH))
