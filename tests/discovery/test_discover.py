@@ -20,7 +20,7 @@ from torchtubes.ops.boxes import iou
 from torchtubes.samples import Selection, select_samples
 
 both_methods = pytest.mark.parametrize("preset", ["offline", "paper"])
-TEXTURE = {"offline": 80, "paper": 0}  # the paper's padded boxes hold on to a textured background
+TEXTURE = {"offline": 80, "paper": 0}  # the paper takes a few patches of a textured background for look-alikes
 FLOCK = [(x, y, 2, 0) for x in (14, 70) for y in (12, 66, 122)]
 STRAYS = [(186, 12, -2, 0), (160, 56, 0, 2), (186, 124, 0, 0)]
 
@@ -46,7 +46,7 @@ def test_those_that_move_with_the_marked_one_are_kept_and_the_rest_pruned(device
     assert (samples.frames == 13).sum() == 6
     assert (samples.unsure_frames == 13).sum() == 3
     assert all("pruned at frame 6" in tubes.notes[tube_id] for tube_id in (7, 8, 9))
-    assert overlaps.min() > (0.25 if preset == "paper" else 0.8)  # the paper pads boxes by 10 pixels
+    assert overlaps.min() > (0.4 if preset == "paper" else 0.8)  # the paper pads boxes
 
 
 @both_methods
@@ -68,14 +68,15 @@ def test_identities_survive_one_passing_right_behind_the_other():
     assert not tubes.visible[:, 15].all()
 
 
-def test_springs_keep_identical_objects_apart():
-    frames, boxes = squares(FLOCK, 8, texture=0)
-    with_springs, without = (
-        follow(torchtubes.discover(frames, boxes[0, 0], preset="paper", prune=False, spring=spring), boxes)[1]
-        for spring in (0.001, 0.0)
+def test_springs_carry_a_hidden_object_along_with_its_flock():
+    frames, boxes = squares(
+        [(10, y, 4, 0) for y in (8, 52, 96)], 20, size=(128, 128), wall=(40, 88, 84, 128), texture=0
     )
-    assert with_springs[0] > 0.7
-    assert without[0] < with_springs[0] - 0.2
+    with_springs, without = (
+        torchtubes.discover(frames, boxes[0, 0], preset="paper", prune=False, spring=spring) for spring in (0.1, 0.0)
+    )
+    assert iou(with_springs.boxes[:, -1], boxes[2, -1]).max() > 0.4
+    assert iou(without.boxes[:, -1], boxes[2, -1]).max() < 0.1
 
 
 def test_directions_are_compared_after_removing_the_cameras_motion():
@@ -178,7 +179,7 @@ def test_the_default_preset_finds_look_alikes_and_records_its_weights(device):
         tubes = torchtubes.discover(frames.to(device), boxes[0, 0])
     objects, overlaps = follow(tubes, boxes)
     assert objects[:2] == [0, 1]
-    assert overlaps[:2].min() > 0.7
+    assert overlaps[:2].min() > 0.4  # random tokens draw rough outlines
     assert tubes.settings["weights"] == {"dinov2_small": "small"}
 
 

@@ -8,11 +8,20 @@ from look_alike_scenes import squares
 from scipy.sparse.csgraph import minimum_spanning_tree as scipy_tree
 
 from torchtubes.discovery.default.appearance import REACH, fit_filters, respond
+from torchtubes.discovery.default.blobs import central_blobs, parted_blobs
+from torchtubes.discovery.default.features import Layout
+from torchtubes.discovery.default.linking import join_trails
 from torchtubes.discovery.default.locating import assign
+from torchtubes.discovery.default.silhouette import silhouettes
+from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.paper import windows
 from torchtubes.discovery.paper.finding import position_gradient_similarity, refit_to_edges
 from torchtubes.discovery.paper.spot import Spot
+from torchtubes.discovery.paper.surroundings import Surroundings, describe
+from torchtubes.discovery.patches import boxes_at
 from torchtubes.discovery.pruning import moves_with_marked
+from torchtubes.discovery.trails import Trail
+from torchtubes.ops.boxes import sides
 from torchtubes.ops.hog import hog_blocks, hog_cells
 from torchtubes.ops.trees import ScoreGrid, best_configuration, minimum_spanning_tree
 
@@ -46,15 +55,26 @@ def test_tree_inference_equals_brute_force(device, edges, stiffness):
     assert torch.equal(best_configuration(moved, edges, offsets.to(device), stiffness).cpu(), expected)
 
 
-@pytest.mark.parametrize("steps", [1, 2, 4])
-def test_sliding_equals_scoring_each_window(device, steps):
+def test_sliding_equals_scoring_each_window(device):
     grey, weights = torch.rand(1, 53, 59, device=device), torch.randn(576, device=device)
-    grid = windows.slide(grey, (40, 40), weights, steps_per_cell=steps)
-    assert grid.scores.shape == (13 * steps // 8 + 1, 19 * steps // 8 + 1)
+    grid = windows.slide(grey, (40, 40), weights)
+    assert grid.scores.shape == (7, 10)
     pixels = hog_cells(grey[None], 1)
     for (row, y), (column, x) in itertools.product(enumerate(grid.ys.tolist()), enumerate(grid.xs.tolist())):
         cells = torch.nn.functional.avg_pool2d(pixels[..., int(y) - 20 : int(y) + 20, int(x) - 20 : int(x) + 20], 8)
         torch.testing.assert_close(grid.scores[row, column], hog_blocks(cells).flatten() @ weights, atol=0.01, rtol=0)
+
+
+def test_the_trackers_scores_and_features_are_those_of_each_window_alone(device):
+    grey, cells = torch.rand(1, 90, 100, device=device), (4, 3)
+    boxes = torch.tensor([[20.0, 20, 44, 52], [50, 30, 74, 62]], device=device)
+    near, weights = Surroundings(grey, boxes, cells, reach=3), torch.randn(2, 36 * 3 * 2, device=device)
+    for place in (0, 9, 24, 48):
+        moved = boxes_at(near.points()[:, place], sides(boxes))
+        alone = describe(grey, moved, cells)
+        torch.testing.assert_close(near.features(torch.full((2,), place, device=device)), alone, atol=0.01, rtol=0)
+        scores = near.scores(weights).flatten(1)[:, place]
+        torch.testing.assert_close(scores, (alone * weights).sum(1), atol=0.05, rtol=0)
 
 
 def test_position_gradient_similarity_is_the_shared_share():
@@ -67,7 +87,7 @@ def test_boxes_are_refitted_to_their_edges_plus_a_margin(device):
     grey = torch.zeros(1, 100, 160, device=device)
     grey[:, 40:60, 30:70] = 0.1
     boxes = torch.tensor([[5.0, 5, 95, 95], [110, 10, 150, 50]], device=device)
-    expected = torch.tensor([[20.0, 30, 80, 70], [110, 10, 150, 50]], device=device)
+    expected = torch.tensor([[25.0, 35, 75, 65], [110, 10, 150, 50]], device=device)
     torch.testing.assert_close(refit_to_edges(grey, boxes), expected, atol=1, rtol=0)
 
 
@@ -86,11 +106,13 @@ def test_spot_learns_from_a_visible_object_and_not_from_a_hidden_one():
 
 @pytest.mark.parametrize("learn", [False, True])
 def test_springs_are_reset_to_the_last_frame_or_learned_slowly(learn):
-    frames, boxes = squares([(40, 40, 0, 0), (100, 40, 10, 0)], 2)
+    frames, boxes = squares([(40, 40, 0, 0), (100, 40, 5, 0)], 2)
     first, second = frames.float().mean(1, keepdim=True) / 255
     spot = Spot(first, boxes[:, 0], 0.001, learn, torch.Generator().manual_seed(0))
     spot.step(second)
-    assert 60 < spot.offsets[0, 0] < 61 if learn else spot.offsets[0, 0] == pytest.approx(70, abs=2.5)
+    span = float(spot.boxes[1, 0] - spot.boxes[0, 0])
+    assert span > 62
+    assert 60 < spot.offsets[0, 0] < 61 if learn else spot.offsets[0, 0] == pytest.approx(span)
 
 
 def test_the_pruning_rule():
@@ -108,6 +130,39 @@ def test_a_filter_responds_as_a_loop_does_and_peaks_on_its_object(device):
         expected = (filters * moved[..., y : y + 6, x : x + 4]).sum((1, 2, 3))
         torch.testing.assert_close(responses[:, y, x], expected, atol=1e-4, rtol=0)
     assert responses.flatten(1).argmax(1).tolist() == [(REACH + 2) * (2 * REACH + 1) + REACH - 3] * 2
+
+
+def test_blobs_are_parted_at_a_neck_and_keep_their_limbs(device):
+    mask = torch.zeros(1, 48, 48, dtype=torch.bool, device=device)
+    mask[:, 4:20, 4:20] = mask[:, 4:20, 24:40] = mask[:, 10:14, 20:24] = mask[:, 20:36, 8:11] = True
+    window, box = torch.tensor([[[0.0, 0, 48, 48]], [[6, 6, 18, 18]]], device=device)
+    assert central_blobs(parted_blobs(mask), window, box).boxes.tolist() == [[4, 4, 22, 36]]
+
+
+def test_a_silhouette_follows_an_object_that_turns():
+    image = torch.full((4, 96, 96), 0.8)
+    before, after = image.clone(), image.clone()
+    before[:3, 44:52, 28:68] = after[:3, 28:68, 44:52] = 0.1
+    box = torch.tensor([[28.0, 44, 68, 52]])
+    tracks = Tracks.start(before, box, torch.ones(1), Layout.for_size(40, 8))
+    turned, mass = silhouettes(after, box, tracks.histograms)
+    assert turned[0].tolist() == pytest.approx([44, 28, 52, 68], abs=1.5)
+    assert mass == pytest.approx(tracks.mass, rel=0.1)
+
+
+@pytest.mark.parametrize("step", [2, -1])
+def test_a_look_alike_that_is_found_again_stays_one_trail_and_stays_pruned(step):
+    def trail(times, y):
+        made = Trail()
+        for time in times:
+            made.add(100 + step * time, [3 * time, y, 3 * time + 20, y + 20], 1)
+        return made
+
+    before, after, other = trail(range(10), 0), trail(range(35, 45), 0), trail(range(35, 45), 200)
+    after.prune(7)
+    join_trails({made: [0.5] * 9 for made in (before, after, other)}, 100, step)
+    assert [len(made) for made in (before, after, other)] == [20, 0, 10]
+    assert "pruned at frame 7" in before.note()
 
 
 def test_two_tracks_never_take_one_object(device):

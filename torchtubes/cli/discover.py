@@ -20,7 +20,7 @@ def discover(
     prune: Annotated[bool, typer.Option(help="Keep only the objects that move with the marked one.")] = True,
     preset: options.Preset = "default",
     threshold: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="Lower finds more look-alikes. By default 0.8; paper 0.75.")
+        float | None, typer.Option(metavar="SCORE", help="Lower finds more look-alikes. By default 0.8; paper 0.78.")
     ] = None,
     max_objects: Annotated[int, typer.Option(metavar="N", help="The most objects followed at once.")] = 100,
     weights: options.Weights = None,

@@ -7,7 +7,7 @@ from torchtubes.errors import InputError
 from torchtubes.settings import PRESETS
 
 SPRING = 0.001
-THRESHOLDS = {"default": 0.8, "offline": 0.8, "paper": 0.75}
+THRESHOLDS = {"default": 0.8, "offline": 0.8, "paper": 0.78}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""The method of Qi et al., as published."""
+"""The method of Qi et al. docs/discovery.md names the departures."""

@@ -14,51 +14,59 @@ from torchtubes.ops.svm import LinearSVMs, train_svms
 
 SCALES = (0.5, 1.0, 2.0)
 POSITIVES, NEGATIVES = 50, 200
-STEPS_PER_CELL = 4  # gradients are compared pixel by pixel, so a window one cell off matches nothing
+SMALL_WINDOW_WEIGHT = 0.8  # there are four times as many, so more of them match by chance
+GRADIENT_BLUR = 3.0  # pixels of a patch. Eq. 2 compares pixel with pixel, and no two objects have the same pose
 MIN_EDGE_PIXELS = 10
-MARGIN = 10
+MARGIN = 5  # on each side
 
 
 def find_look_alikes(
     grey: Tensor, box: Tensor, threshold: float, limit: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """``box``, then the windows that score over ``threshold`` times as much, and their scores relative to it."""
+    """``box``, then the windows that look like it, and their scores, where ``box`` has 1."""
     svm = train_window_svm(grey, box, generator)
-    template = _magnitudes(windows.patches(grey, box[None])).flatten()
-    own = svm.score(windows.describe(grey, box[None])).sigmoid()[0] + 1  # the box matches its own gradients fully
+    template = _magnitudes(windows.patches(grey, box[None]))[0]
 
-    boxes, scores = [box[None]], [torch.full_like(own, torch.inf)]  # the marked box survives suppression
-    stride = windows.CELL // STEPS_PER_CELL
+    boxes, scores = [box[None]], [box.new_full((1,), torch.inf)]  # the marked box survives suppression
     for scale in SCALES:
         size = sides(box) * scale
         width, height = size.tolist()
         if width > grey.shape[-1] or height > grey.shape[-2]:
             continue
-        grid = windows.slide(grey, (width, height), svm.weights, steps_per_cell=STEPS_PER_CELL)
+        grid = windows.slide(grey, (width, height), svm.weights)
         views = _magnitudes(windows.stretch(grey, (width, height)))[0]
-        views = views.unfold(0, windows.SIDE, stride).unfold(1, windows.SIDE, stride)
-        similarity = torch.cat([position_gradient_similarity(template, rows.flatten(2)) for rows in views.split(1)])
+        views = views.unfold(0, template.shape[0], 1).unfold(1, template.shape[1], 1)
+        similarity = torch.stack([position_gradient_similarity(template.flatten(), row.flatten(1)) for row in views])
+        combined = ((grid.scores + svm.biases).clamp(max=1) + similarity) / 2  # Eq. 3
         boxes.append(windows.grid_boxes(grid, size))
-        scores.append(((grid.scores + svm.biases).sigmoid() + similarity).flatten())  # Eq. 3
+        scores.append(combined.flatten() * (SMALL_WINDOW_WEIGHT if scale < 1 else 1))
 
-    relative = torch.cat(scores) / own
-    passed = relative > threshold
-    found, relative = torch.cat(boxes)[passed], relative[passed]
-    kept = nms(found, relative, 0.3)[: 8 * limit]
+    found, likeness = torch.cat(boxes), torch.cat(scores)
+    likeness[1:] *= iom(found[1:], box) <= 0.5
+    # The bar follows the best window: copies score nearly 1, and people in other poses little more than clutter.
+    best = F.pad(likeness[1:], (0, 1)).amax()
+    passed = likeness > threshold * (1 + 2 * best) / 3
+    found, likeness = found[passed], likeness[passed]
+    kept = nms(found, likeness, 0.3)[: 8 * limit]
     # A half-size window inside a better one has an IoU of only 0.25 with it.
     kept = kept[~(iom(found[kept, None], found[kept]) > 0.5).tril(-1).any(1)][:limit]
-    return torch.cat([box[None], refit_to_edges(grey, found[kept[1:]])]), relative[kept].clamp(max=1)
+    return torch.cat([box[None], refit_to_edges(grey, found[kept[1:]])]), likeness[kept].clamp(max=1)
 
 
 def train_window_svm(grey: Tensor, box: Tensor, generator: torch.Generator) -> LinearSVMs:
+    """Scaled so that its positives score 1 on average, and its negatives 0."""
     positives = windows.shifted_windows(box, POSITIVES, generator)
     negatives = windows.random_windows(grey, box, NEGATIVES, 0.5, generator, SCALES)
     costs = torch.cat([box.new_ones(1, POSITIVES), -box.new_ones(1, NEGATIVES)], 1)
-    return train_svms(windows.describe(grey, torch.cat([positives, negatives])), costs, bias_scale=1.0)
+    features = windows.describe(grey, torch.cat([positives, negatives]))
+    svm = train_svms(features, costs, bias_scale=1.0)
+    high, low = (part.mean() for part in svm.score(features).split([POSITIVES, NEGATIVES]))
+    span = (high - low).clamp(min=1e-3)
+    return LinearSVMs(svm.weights / span, (svm.biases - low) / span)
 
 
 def position_gradient_similarity(template: Tensor, candidates: Tensor) -> Tensor:
-    """Eq. 2: the intersection of gradient magnitudes (Tensor[..., 1600]) that each sum to one."""
+    """Eq. 2: the intersection of gradient magnitudes (Tensor[..., pixels]) that each sum to one."""
     return torch.minimum(F.normalize(template, p=1, dim=-1), F.normalize(candidates, p=1, dim=-1)).sum(-1)
 
 
@@ -84,4 +92,6 @@ def _canny(grey: Tensor) -> Tensor:
 
 
 def _magnitudes(images: Tensor) -> Tensor:
-    return torch.hypot(*strongest_gradients(images))
+    """Blurred, and so taken only once a stride."""
+    magnitudes = F.avg_pool2d(torch.hypot(*strongest_gradients(images))[None], windows.STRIDE)
+    return kornia.filters.gaussian_blur2d(magnitudes, 7, (GRADIENT_BLUR / windows.STRIDE,) * 2)[0]

@@ -32,30 +32,25 @@ class PaperMethod:
             )
             self.trails = open_trails(first.numbers[0], self.boxes, scores)
 
-        spot, trails = Spot(marked, self.boxes, settings.spring, settings.learn_springs, self.generator), self.trails
-        strays: list[tuple[Spot, list[Trail]]] = []  # they leave the tree, but their boxes still say where not to train
+        spot = Spot(marked, self.boxes, settings.spring, settings.learn_springs, self.generator)
         for numbers, frames in shot:
-            greys, start = _grey(frames), spot.boxes
-            path = torch.cat([start[None], _track(spot, trails, numbers, greys)])
-            for stray in strays:
-                _track(*stray, numbers, greys)
-            if not settings.prune or len(numbers) < BLOCK:
-                continue
-            displacements = centres(path if settings.prune_each_step else path[::BLOCK]).diff(dim=0)
-            agrees = moves_with_marked(displacements).all(0).tolist()
-            if leaving := [row for row, agreed in enumerate(agrees) if not agreed]:
-                for row in leaving:
-                    trails[row].prune(numbers[-1])
-                staying = [row for row, agreed in enumerate(agrees) if agreed]
-                strays.append((spot.part(leaving), [trails[row] for row in leaving]))
-                spot, trails = spot.part(staying), [trails[row] for row in staying]
+            start = spot.boxes
+            steps = [(spot.step(grey), spot.boxes) for grey in _grey(frames)]
+            probabilities, boxes = (torch.stack(part, 1) for part in zip(*steps, strict=True))
+            record(self.trails, numbers, boxes, probabilities, torch.ones_like(probabilities))
+            if settings.prune and len(numbers) == BLOCK:
+                self._prune(spot, centres(torch.cat([start[:, None], boxes], 1)).transpose(0, 1), numbers[-1])
 
-
-def _track(spot: Spot, trails: list[Trail], numbers: list[int], greys: Tensor) -> Tensor:
-    """Steps through ``greys`` and writes to ``trails``. Returns the boxes, as Tensor[n, K, 4]."""
-    probabilities, boxes = map(torch.stack, zip(*((spot.step(grey), spot.boxes) for grey in greys), strict=True))
-    record(trails, numbers, boxes.transpose(0, 1), probabilities.T, torch.ones_like(probabilities.T))
-    return boxes
+    def _prune(self, spot: Spot, path: Tensor, frame: int) -> None:
+        """A pruned object leaves the tree. It is still followed, as its boxes say where not to train."""
+        displacements = (path if self.settings.prune_each_step else path[::BLOCK]).diff(dim=0)
+        agrees = moves_with_marked(displacements).all(0).tolist()
+        for trail, agreed in zip(self.trails, agrees, strict=True):
+            if not agreed:
+                trail.prune(frame)
+        tied = spot.tied.tolist()
+        if (staying := [row for row in tied if agrees[row]]) != tied:
+            spot.tie(staying)
 
 
 def _grey(frames: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The paper's features: HOG of grey windows that are resized to 40×40 pixels."""
+"""The features that find look-alikes: HOG of grey windows that are resized to 40×40 pixels."""
 
 import math
 
@@ -14,6 +14,8 @@ from torchtubes.ops.trees import ScoreGrid
 
 SIDE = 40
 CELL = 8
+STRIDE = 2  # pixels of a patch, from one window to the next
+STEPS = CELL // STRIDE
 
 
 def patches(grey: Tensor, boxes: Tensor) -> Tensor:
@@ -32,18 +34,18 @@ def stretch(grey: Tensor, size: tuple[float, float]) -> Tensor:
     return resize(grey[None], (max(SIDE, round(height * SIDE / size[1])), max(SIDE, round(width * SIDE / size[0]))))
 
 
-def slide(grey: Tensor, size: tuple[float, float], weights: Tensor, *, steps_per_cell: int = 1) -> ScoreGrid:
+def slide(grey: Tensor, size: tuple[float, float], weights: Tensor) -> ScoreGrid:
     """w·φ for every window of ``size`` in the frame, at the windows' centres."""
-    image, stride = stretch(grey, size), CELL // steps_per_cell
-    rows, columns = ((side - SIDE) // stride + 1 for side in image.shape[-2:])
+    image = stretch(grey, size)
+    rows, columns = ((side - SIDE) // STRIDE + 1 for side in image.shape[-2:])
     # Cells at every step are sums of finer cells, and each phase of them is an ordinary HOG map.
-    fine = hog_cells(image, stride)[0]
-    fine = F.pad(fine, (0, -(fine.shape[2] + 1) % steps_per_cell, 0, -(fine.shape[1] + 1) % steps_per_cell))
-    phases = F.pixel_unshuffle(F.avg_pool2d(fine, steps_per_cell, 1)[:, None], steps_per_cell).transpose(0, 1)
+    fine = hog_cells(image, STRIDE)[0]
+    fine = F.pad(fine, (0, -(fine.shape[2] + 1) % STEPS, 0, -(fine.shape[1] + 1) % STEPS))
+    phases = F.pixel_unshuffle(F.avg_pool2d(fine, STEPS, 1)[:, None], STEPS).transpose(0, 1)
     scores = F.conv2d(hog_blocks(phases), weights.view(1, -1, 4, 4)).transpose(0, 1)
-    scores = F.pixel_shuffle(scores, steps_per_cell)[0, 0, :rows, :columns]
-    xs = (torch.arange(columns, device=grey.device) * stride + SIDE / 2) * (grey.shape[-1] / image.shape[-1])
-    ys = (torch.arange(rows, device=grey.device) * stride + SIDE / 2) * (grey.shape[-2] / image.shape[-2])
+    scores = F.pixel_shuffle(scores, STEPS)[0, 0, :rows, :columns]
+    xs = (torch.arange(columns, device=grey.device) * STRIDE + SIDE / 2) * (grey.shape[-1] / image.shape[-1])
+    ys = (torch.arange(rows, device=grey.device) * STRIDE + SIDE / 2) * (grey.shape[-2] / image.shape[-2])
     return ScoreGrid(scores, xs, ys)
 
 
