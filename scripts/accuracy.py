@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--cache", type=Path, default=Path(".cache"), help="holds the slow stages between runs")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--preset", default="offline")
+    parser.add_argument("--preset", default="default")
     parser.add_argument("--flow")
     parser.add_argument("--features")
     parser.add_argument("--appearance")
