@@ -85,11 +85,12 @@ def test_videos_are_loaded_one_at_a_time_with_what_people_decided(tmp_path):
     stored = pickle.loads(pickle.dumps(corrected_videos(results)))
     assert [(each.name, len(each.paths)) for each in stored] == [("a", 2), ("b", 1), ("c", 1)]
     loaded = stored[0].load()
-    assert (loaded.verdicts, loaded.rejected_by_group) == ({2: "reject", 3: "keep"}, {2})
+    assert (loaded.verdicts, loaded.rejected_by_group) == ({2: "reject", 3: "keep", 6: "reject"}, {2})
+    assert loaded.tubes[-1].sparse.boxes.tolist() == [walker(0)]  # which was erased
     assert (loaded.names, loaded.named_by_group) == ({1: "hen", 3: "fox"}, {1})
     assert (loaded.handmade, loaded.complete_frames) == ({1, 3}, [9])
     assert loaded.regions == {"tree": Region([0, 0, 9, 9], 2)}
-    assert judge_tubes(loaded.tubes)[3:] == ["doubtful"]  # the first tube, in the frames that its result skipped
+    assert judge_tubes(loaded.tubes)[3] == "doubtful"  # the first tube, in the frames that its result skipped
     for each, fault in zip(stored[1:], ["extracted again", "not a usable result"], strict=True):
         with pytest.raises(InputError, match=fault):
             each.load()

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 from made_edits import exported, keys_of, save
-from made_results import FRAMES, tube, walker, write_result
+from made_results import FRAMES, tube, walker, write_grouped, write_result
 from PIL import Image
 from small_detector import shrink
 
@@ -18,8 +18,9 @@ from torchtubes.errors import InputError
 from torchtubes.io import edits
 from torchtubes.io.labels import corrected_videos
 from torchtubes.io.video import read_frames
-from torchtubes.learning import fitting
+from torchtubes.learning import fitting, lesson, run, scanning
 from torchtubes.learning.run import learn_collection
+from torchtubes.learning.storage import FILE_NAME, load_network
 from torchtubes.learning.teaching import Teaching
 from torchtubes.ops.boxes import iou
 from torchtubes.samples import DOUBTFUL_SCORE
@@ -137,6 +138,78 @@ def test_the_review_outlasts_two_rounds(tmp_path):
         assert [region.box for region in stored.regions.values()] == [[80, 50, 96, 64]]
 
 
+@pytest.fixture
+def relabelled(taught, monkeypatch):
+    """Runs `learn` with the taught detector in place of a new one, and returns what is exported of video `a`."""
+    network, description = load_network(taught / "learned" / FILE_NAME)
+    monkeypatch.setattr(lesson, "MIN_BOXES", 1)
+    monkeypatch.setattr(run, "learn_lesson", lambda plan, *_: (network, description.changed(lesson=plan.digest)))
+
+    def relabel(results):
+        learn_collection(results, results.parent / "out", device="cpu").raise_for_failures()
+        return sorted(exported(results.parent / "out").values(), key=lambda tube: next(iter(tube[1].values()))[1])
+
+    return relabel
+
+
+def test_erased_and_corrected_boxes_do_not_come_back(tmp_path, relabelled):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1))
+    video, upper, lower = keys_of(results)
+    shrunk = {frame: [*walker(frame)[:3], 14] for frame in (3, 4, 5)}
+    boxes = [list(map(float, box)) for box in shrunk.values()]
+    save(
+        results,
+        edits.Place(video=video, target=upper, frames=[*shrunk], boxes=boxes),
+        edits.Erase(video=video, target=lower, first=0, last=3),
+    )
+    assert [boxes for _, boxes in relabelled(results)] == [
+        {frame: walker(frame) for frame in range(FRAMES)} | shrunk,
+        {frame: walker(frame, 1) for frame in range(4, FRAMES)},
+    ]
+
+
+def test_rejecting_a_duplicate_keeps_its_object(tmp_path, relabelled):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1), tube(range(8)))
+    video, *_, duplicate = keys_of(results)
+    save(results, edits.Judge(video=video, target=duplicate, verdict="reject"))
+    assert [len(boxes) for _, boxes in relabelled(results)] == [FRAMES, FRAMES]
+
+
+def test_a_name_does_not_pass_to_an_object_that_was_only_crossed(tmp_path, relabelled):
+    crossing = tube()
+    crossing["boxes"][5] = walker(5, 1)
+    results = write_result(tmp_path, "a", crossing, tube(lane=1))
+    video, upper, _ = keys_of(results)
+    save(results, edits.Name(video=video, target=upper, name="dog"))
+    assert [name for name, _ in relabelled(results)] == ["dog", "object"]
+
+
+def test_a_kept_tube_keeps_the_class_of_its_old_group(tmp_path, relabelled):
+    results = write_grouped(tmp_path, "a", tube(group=0), names=["fox"])
+    video, upper = keys_of(results)
+    save(results, edits.Judge(video=video, target=upper, verdict="keep"))
+    assert relabelled(results)[0][0] == "fox"
+
+
+def test_a_tube_between_the_searched_frames_gets_a_group(tmp_path, relabelled, monkeypatch):
+    monkeypatch.setattr(scanning, "_MIN_OVERLAP", 0)
+    results = write_result(tmp_path, "a", tube(), tube([1, 2], box=SCENERY, score=0.999))
+    relabelled(results)
+    tubes = Tubes.load(tmp_path / "out" / "a.tubes.json")
+    assert (iou(tubes.boxes[:, 1], torch.tensor(SCENERY)) > 0.9).any()
+    assert set(tubes.ids[tubes.keep].tolist()) <= tubes.groups.keys()
+
+
+def test_only_the_frames_of_the_results_are_labelled_and_another_span_replaces_them(tmp_path, relabelled):
+    early, late = [0, 2], [7, 9]
+    results = write_result(tmp_path, "a", tube(early), frames=early, settings={"end_seconds": 0.1, "stride": 2})
+    relabelled(results)
+    (results / "a.tubes.json").rename(results / "a-early.tubes.json")
+    write_result(tmp_path, "a", tube(late), frames=late, settings={"start_seconds": 0.27, "stride": 2})
+    relabelled(results)
+    assert [Tubes.load(path).frames.tolist() for path in (tmp_path / "out").glob("*.tubes.json")] == [early + late]
+
+
 def test_more_review_of_the_input_reaches_the_same_out(tmp_path):
     results = write_collection(tmp_path)
     video, upper, *_ = keys_of(results, "c")
@@ -165,6 +238,8 @@ def test_reviewed_results_and_saved_detectors_are_not_replaced(taught, learned, 
     video, first, *_ = keys_of(learned)
     save(learned, edits.Judge(video=video, target=first, verdict="reject"))
     Detector.load(learned).save(tmp_path / "mine")
+    with pytest.raises(InputError, match="Save it elsewhere"):
+        Detector.load(learned).save(learned)
     for out, cause in ((learned, "has been reviewed"), (tmp_path / "mine", "saved from Python")):
         before = contents(out)
         with pytest.raises(InputError, match=cause):
@@ -209,6 +284,8 @@ def test_detect_takes_videos_frames_and_photographs(taught, tmp_path):
         assert len(tubes.frames) == (1 if "photos" in name else FRAMES)
         assert min(on_lane(tubes[tubes.keep], lane).max() for lane in (0, 1)) >= 0.9
     assert {name for name, _ in exported(tmp_path / "found")} == {"d", "frames", "photos/dawn", "photos/dusk"}
+    with pytest.raises(InputError, match="0 trusted boxes"):
+        learn_collection(tmp_path / "found", tmp_path / "again")
 
 
 def test_two_ranks_share_one_detector(tmp_path, untrained_weights):

@@ -48,9 +48,11 @@ def test_a_saved_detector_gives_the_same_boxes_and_loading_leaves_the_seed_alone
 
 def test_scores_fall_with_the_test_for_objects(detector):
     image = picture()
-    (before,) = detector([image])
+    (before,) = detector.requires_grad_(False)([image])
     detector.network.object_test[-1] = 0.5
-    torch.testing.assert_close(detector([image])[0]["scores"], before["scores"] / 2)
+    with torch.no_grad():  # a validation loss changes nothing
+        detector.train()([image], [{"boxes": before["boxes"][:1], "labels": before["labels"][:1]}])
+    torch.testing.assert_close(detector.eval()([image])[0]["scores"], before["scores"] / 2)
 
 
 def test_a_rejected_group_gives_no_boxes(detector, tmp_path):

@@ -46,9 +46,9 @@ Weights = Annotated[
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. By default a GPU, if any.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same tubes.")]
 Compile = Annotated[bool, typer.Option("--compile", help="Use torch.compile, which pays on long runs.")]
-DeviceWorkers = Annotated[int | None, typer.Option(metavar="N", help="Videos worked on at once on each device.")]
+DeviceWorkers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Videos worked on at once on each device.")]
 Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", help="Give up on a video when nothing has moved for this long.")
+    float, typer.Option(min=1, metavar="SECONDS", help="Give up on a video when nothing has moved for this long.")
 ]
 
 Decoder = Annotated[str, typer.Option(metavar="NAME", help="pyav or decord.")]

@@ -18,6 +18,7 @@ from torchtubes.io.labelled import LabelledVideo, content_of
 from torchtubes.io.results import find_results, folder_of, result_name
 from torchtubes.io.review import Review
 from torchtubes.io.validation import split_by_name, split_by_share
+from torchtubes.io.withdrawing import with_withdrawn
 from torchtubes.result_file import ResultHead
 from torchtubes.samples import Selection, Verdict, select_samples
 from torchtubes.schema import read_document
@@ -41,7 +42,10 @@ class Labels:
 
 @dataclass(frozen=True, kw_only=True)
 class CorrectedVideo:
-    """All of a video's results as one, with what people decided. Ids are those of ``tubes``, which all have a box."""
+    """All of a video's results as one, with what people decided. Ids are those of ``tubes``, which all have a box.
+
+    Boxes that a person erased or moved away stand as rejected tubes.
+    """
 
     tubes: Tubes
     verdicts: dict[int, Verdict]  # a person's, which override ``keep``: a drawn tube is kept only by its verdict
@@ -76,10 +80,14 @@ class StoredVideo:
         # Joining adds doubtful tubes in the frames that a result skipped. That is no person's verdict.
         guessed = ~torch.isin(tubes.ids, corrected.stack.tubes.ids)
         notes = tubes.notes | dict.fromkeys(tubes.ids[guessed].tolist(), "guessed, between the frames of its result")
-        ids = set(tubes.ids[~guessed].tolist())
+        ids, tubes = set(tubes.ids[~guessed].tolist()), replace(tubes, keep=tubes.keep & ~guessed, notes=notes)
+        verdicts = {i: verdict for i, verdict in joined.verdicts.items() if i in ids}
+        if corrected.edited_keys is not None:
+            tubes, withdrawn = with_withdrawn(tubes, VideoTubes.stack(results).tubes, corrected.complete_frames)
+            verdicts |= dict.fromkeys(withdrawn, "reject")
         return CorrectedVideo(
-            tubes=replace(tubes, keep=tubes.keep & ~guessed, notes=notes),
-            verdicts={i: verdict for i, verdict in joined.verdicts.items() if i in ids},
+            tubes=tubes,
+            verdicts=verdicts,
             names={i: name for i, name in joined.names.items() if i in ids},
             rejected_by_group=ids & joined.rejected_by_group,
             named_by_group=ids & joined.named_by_group,

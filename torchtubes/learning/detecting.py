@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from torchtubes.learning.detector import Detector
 from torchtubes.learning.linking import link_shot
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.scanning import LONGEST_STEP_SECONDS, scan
+from torchtubes.learning.teaching import STILL_TUBES
 from torchtubes.learning.tracks import Tracks
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading
@@ -67,7 +68,8 @@ class VideoDetector(nn.Module):
         tracks = Tracks.join([link_shot(shot, frames) for shot in shots])
         tubes = tubes_of(tracks, network.groups, reading, self.describe() | span)
         rejected = tubes.keep.new_tensor([self.detector.description.rejected[n] for n in tubes.groups.values()])
-        return ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)[0]
+        tubes, _ = ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)
+        return replace(tubes, settings=tubes.settings | {STILL_TUBES: tubes.ids.tolist()})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchtubes.appearance.dino import patch_size
-from torchtubes.errors import InputError
+from torchtubes.errors import InputError, WeightsError
 from torchtubes.io.groups import GroupDecision, group_decisions
 from torchtubes.learning.head import Cells
 from torchtubes.learning.loss import Labels, Targets, cell_targets, losses
 from torchtubes.learning.network import DetectorNetwork, halve
-from torchtubes.learning.storage import FILE_NAME, Description, load_network, save_network
+from torchtubes.learning.storage import FILE_NAME, Description, load_network, read_description, save_network
 from torchtubes.ops.boxes import sides
 from torchtubes.samples import DEFAULT_CLASS
 
@@ -65,6 +66,9 @@ class Detector(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all weights and class names: ``path``, or a file in that folder."""
         file = Path(path) if Path(path).suffix == ".safetensors" else Path(path) / FILE_NAME
+        with suppress(WeightsError):
+            if read_description(file).lesson:
+                raise InputError(f"{file} belongs to the results beside it, and to their review. Save it elsewhere.")
         description = self.description.changed(
             patches=self.patches, classes=self.classes, id=identify(self.network), lesson=""
         )
@@ -88,8 +92,8 @@ class Detector(nn.Module):
             raise InputError("In training mode, the detector needs a target for each image. To detect, call .eval().")
         scaled = [self._scale(image) for image in images]
         if self.training and targets is not None:
-            # True labels make the test needless, and it knows nothing of new classes.
-            self.network.object_test[:-1], self.network.object_test[-1] = 0, 1
+            if torch.is_grad_enabled():  # true labels make the test needless, and it knows nothing of new classes
+                self.network.object_test[:-1], self.network.object_test[-1] = 0, 1
             parts = [self._losses(*pair, target) for pair, target in zip(scaled, targets, strict=True)]
             return {name: torch.stack([part[name] for part in parts]).mean() for name in parts[0]}
         if len({frame.shape for frame, _ in scaled}) == 1:

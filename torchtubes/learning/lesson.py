@@ -89,7 +89,7 @@ def plan_lesson(
     random.Random(seed).shuffle(sources)
     sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
     digest.update(f"{views} {steps} {seed} {__version__}".encode())
-    return Lesson(sources=sources, views=views, steps=steps, seed=seed, digest=digest.hexdigest()[:16])
+    return Lesson(sources=sources, views=views, steps=steps, seed=seed % 2**32, digest=digest.hexdigest()[:16])
 
 
 def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[DetectorNetwork, Description]:
@@ -112,7 +112,7 @@ def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[D
 
     examples = [read_examples(own) for own in files if own]
     if not (names := [name for _, own in examples for name in own]):
-        raise InputError("Too little to learn from: no frame with a trusted box could be read.")
+        raise InputError("Too little to learn from: no view shows a trusted box. Raise --views.")
     # Every video weighs the same, so that a kind which only one of them shows can have its group.
     weights = torch.cat([pooled.new_ones(len(pooled)) / len(pooled) for pooled, _ in examples])
     pooled = torch.cat([pooled for pooled, _ in examples])

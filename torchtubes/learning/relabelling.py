@@ -10,10 +10,10 @@ from torch import Tensor
 from torchtubes.io.labels import CorrectedVideo
 from torchtubes.learning.combining import combine
 from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
+from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
 from torchtubes.learning.scanning import Look, scan
 from torchtubes.learning.teaching import STILL_TUBES, Teaching
-from torchtubes.learning.tracks import Tracks, best_overlaps, is_covered, partners, row_means
+from torchtubes.learning.tracks import Tracks, is_covered, is_repeat, partners, row_means
 from torchtubes.samples import DOUBTFUL_SCORE, judge_tubes
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Reading
@@ -27,6 +27,7 @@ _SCORE_RANGES = {
     "doubtful": (DOUBTFUL_SCORE, 0.99 * KEEP_SCORE),
     "reject": (0, 0.99 * DOUBTFUL_SCORE),
 }
+_NAMED_SCORE = 0.95  # a person took it for an object, so it stays kept if the detector passes over it
 _SETTLED_SCORES = {"keep": 1.0, "doubtful": DOUBTFUL_SCORE, "reject": 0.0}
 
 
@@ -49,6 +50,7 @@ def relabel(
     found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
     tracks = Tracks.join([settled, found])
     wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
+    tracks = with_all_looks(tracks, wanted & (tracks.scores >= DOUBTFUL_SCORE), reading, network)
     tubes, new_ids = ranked(tubes_of(tracks, network.groups, reading, settings), wanted)
     copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
     moves = is_covered(tubes.sparse, earlier.boxes_of(~is_guess & (earlier.scores >= KEEP_SCORE)))
@@ -62,10 +64,17 @@ def decisions_on(tubes: Tubes, teaching: Teaching) -> dict[str, Any]:
     names = {i: name for i, name in video.names.items() if i not in video.named_by_group}
     named = old[old.keep.new_tensor([i in names for i in old.ids.tolist()])]
     partner, times = partners(tubes.sparse, _boxes_among(named, tubes.frames), len(tubes))
-    heirs = dict(zip(tubes.ids[times > 0].tolist(), named.ids[partner[times > 0]].tolist(), strict=True)) | copied
+    own, theirs = (part.sparse.rows.bincount(minlength=len(part) + 1) for part in (tubes, named))
+    follows = 2 * times > torch.minimum(own[:-1], theirs[partner])
+    heirs = dict(zip(tubes.ids[follows].tolist(), named.ids[partner[follows]].tolist(), strict=True))
+    carried = {new: names[i] for new, i in heirs.items() if new not in copied}
+    for new, i in copied.items():  # a settled tube keeps its class, even where its new group has another
+        by_group = tubes.settings["group_names"][tubes.groups[new]] if new in tubes.groups else None
+        if i in names or (video.names.get(i, by_group) != by_group and video.verdicts.get(i) != "reject"):
+            carried[new] = video.names[i]
     return {
         "verdicts": {new: video.verdicts[i] for new, i in copied.items() if i in video.verdicts},
-        "names": {new: names[i] for new, i in heirs.items() if i in names},
+        "names": carried,
         "handmade": [new for new, i in copied.items() if i in video.handmade],
         "regions": video.regions,
         "complete_frames": video.complete_frames,
@@ -88,6 +97,8 @@ def _earlier_tracks(video: CorrectedVideo, shots: list[list[Look]], frames: Tens
     tubes, looks, scores = video.tubes, [look for shot in shots for look in shot], []
     for tube_id, score, verdict in zip(tubes.ids.tolist(), tubes.scores.tolist(), judge_tubes(tubes), strict=True):
         low, high = _SCORE_RANGES[verdict]
+        if verdict == "keep" and tube_id in video.names and tube_id not in video.named_by_group:
+            low = _NAMED_SCORE
         scores.append(
             _SETTLED_SCORES[video.verdicts[tube_id]] if tube_id in video.verdicts else min(max(score, low), high)
         )
@@ -98,11 +109,18 @@ def _earlier_tracks(video: CorrectedVideo, shots: list[list[Look]], frames: Tens
 
 def _allowed(found: Tracks, settled: Tracks, unsettled: Tracks, complete: Tensor) -> SparseBoxes:
     """The boxes that repeat no settled tube, follow no rejected one, and add nothing to a ``complete`` frame."""
-    barred = complete[found.boxes.columns]
     # What was doubtful was painted out, so the person who completed a frame has not seen it.
-    doubtful = (unsettled.scores >= DOUBTFUL_SCORE) & (unsettled.scores < KEEP_SCORE)
-    barred &= ~is_covered(found.boxes, unsettled.boxes_of(doubtful))
-    _, times = partners(found.boxes, settled.boxes_of(settled.scores < DOUBTFUL_SCORE), len(found.scores))
-    barred |= (2 * times > found.lengths)[found.boxes.rows]
-    barred[best_overlaps(found.boxes, settled.boxes)[0]] = True
-    return found.boxes[~barred]
+    boxes, doubtful = found.boxes, (unsettled.scores >= DOUBTFUL_SCORE) & (unsettled.scores < KEEP_SCORE)
+    barred = complete[boxes.columns] & ~is_covered(boxes, unsettled.boxes_of(doubtful))
+
+    # An object is seldom two: a track that mostly follows a settled tube adds nothing in that tube's frames.
+    objects, length = settled.boxes_of(settled.scores >= DOUBTFUL_SCORE), len(complete)
+    partner, times = partners(boxes, objects, len(found.scores))
+    is_taken = torch.isin(partner[boxes.rows] * length + boxes.columns, objects.rows * length + objects.columns)
+    barred |= is_taken & (2 * times > found.lengths)[boxes.rows]
+
+    # Rejecting a duplicate leaves its object to the other tube.
+    rejected = settled.boxes_of(settled.scores < DOUBTFUL_SCORE)
+    rejected = rejected[~is_repeat(rejected, unsettled.boxes_of(unsettled.scores >= KEEP_SCORE))]
+    barred |= (2 * partners(boxes, rejected, len(found.scores))[1] > found.lengths)[boxes.rows]
+    return boxes[~(barred | is_repeat(boxes, objects) | is_repeat(boxes, rejected))]

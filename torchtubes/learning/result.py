@@ -4,16 +4,35 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
 
+from torchtubes.io.video import read_frames
 from torchtubes.learning.groups import Groups
-from torchtubes.learning.tracks import Tracks
-from torchtubes.ops.boxes import clip
+from torchtubes.learning.network import DetectorNetwork
+from torchtubes.learning.tracks import Tracks, best_of_each
+from torchtubes.ops.boxes import area, clip
+from torchtubes.runtime.precision import run_finite
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
 MIN_TUBE_SCORE = 0.1  # tubes that score less would only pile up in a long video's result
+
+
+def with_all_looks(tracks: Tracks, wanted: Tensor, reading: Reading, network: DetectorNetwork) -> Tracks:
+    """Looks at one box of each ``wanted`` track that lies between the searched frames, so that it gets a group."""
+    unseen, info, looks = tracks.boxes_of(wanted & ~tracks.looks.any(1)), reading.video.info, tracks.looks.clone()
+    unseen = unseen[best_of_each(unseen.rows, area(unseen.boxes))]
+    assert info.path is not None and reading.size is not None
+    numbers, (rows, columns) = torch.tensor(reading.indices)[unseen.columns], reading.size
+    growth = torch.tensor([columns / info.width, rows / info.height] * 2)
+    for number, frame in read_frames(info.path, numbers.tolist()) if len(unseen) else ():
+        own, pixels = unseen[numbers == number], resize(frame[None].to(network.object_test.device), [rows, columns])
+        tokens = run_finite(network.backbone, "DINOv2", pixels)
+        looks[own.rows] = network.looks(tokens, (own.boxes * growth)[None].to(tokens.device))[0].cpu()
+    return tracks._replace(looks=looks)
 
 
 def tubes_of(tracks: Tracks, groups: Groups, reading: Reading, settings: dict[str, Any]) -> Tubes:
@@ -36,7 +55,7 @@ def tubes_of(tracks: Tracks, groups: Groups, reading: Reading, settings: dict[st
     )
 
 
-def ranked(tubes: Tubes, wanted: torch.Tensor) -> tuple[Tubes, dict[int, int]]:
+def ranked(tubes: Tubes, wanted: Tensor) -> tuple[Tubes, dict[int, int]]:
     """The ``wanted`` tubes (Tensor[K]), best first and numbered from 1, and the new id for each old one."""
     order = tubes.scores.argsort(descending=True, stable=True)
     tubes = tubes[order[wanted[order]]]

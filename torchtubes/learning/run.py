@@ -4,18 +4,20 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import check_writable
 from torchtubes.batch.inputs import Job
 from torchtubes.batch.ranks import Ranks, rank_device
-from torchtubes.batch.resume import earlier_result, has_settings, save_result
+from torchtubes.batch.resume import earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.batch.run import Summary, default_workers, run_batch
 from torchtubes.batch.task import Outcome, Task, in_shares
 from torchtubes.errors import InputError
@@ -24,7 +26,7 @@ from torchtubes.io.journal import FILE_NAME as JOURNAL
 from torchtubes.io.journal import Journal
 from torchtubes.io.labels import StoredVideo, corrected_videos
 from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video
-from torchtubes.io.video import Selection, open_video
+from torchtubes.io.video import Selection, Video, open_video
 from torchtubes.io.weights import load_dino
 from torchtubes.learning.lesson import Lesson, learn_lesson, plan_lesson
 from torchtubes.learning.relabelling import decisions_on, relabel
@@ -144,13 +146,30 @@ class LearnTask(Task):
         tubes = earlier_result(path, video, Request.of(settings))
         finished = tubes is not None and has_settings(tubes, settings)
         if tubes is None or not finished:
-            reading = Reading(open_video(video, or_photograph=True, **span))
+            reading = _reading_of(open_video(video, or_photograph=True, **span), teaching.video.tubes.frames)
             with torch.no_grad(), compiling(extractor.compiler):
                 advance = in_shares(progress, len(teaching.video.tubes.frames))
                 tubes = relabel(teaching, reading, extractor.network, settings, advance)
+            _remove_other_span(path, tubes, self.replace_reviewed)
             path = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         carry_decisions(self.out, path, **decisions_on(tubes, teaching))  # also after a kill between the two writes
         return Outcome(job, "skipped" if finished else "done", tubes.summary(), damaged=bool(tubes.video.damaged))
+
+
+def _reading_of(video: Video, frames: Tensor) -> Reading:
+    """Only the ``frames`` that the results have: the review says nothing of others."""
+    steps, counts = frames.diff().unique(return_counts=True)
+    return Reading(video, only=set(frames.tolist()), longest_step=max([1, *steps[counts > 2].tolist()]))
+
+
+def _remove_other_span(path: Path, new: Tubes, replace_reviewed: bool) -> None:
+    """An earlier run's labels of other frames of this video would otherwise stay beside the new ones."""
+    with suppress(InputError):
+        old = Tubes.load(path)
+        ours = old.settings.get("command") == LearnTask.command and old.video.fingerprint == new.video.fingerprint
+        other_span = Request.of(old.settings) != Request.of(new.settings)
+        if ours and other_span and (replace_reviewed or not reviewed_tubes(path, old)):
+            path.unlink()
 
 
 def _span_of(stored: StoredVideo, teaching: Teaching) -> Selection:

@@ -66,7 +66,8 @@ class Teaching:
     @property
     def is_reviewed(self) -> bool:
         video = self.video
-        return bool(video.verdicts.keys() - video.rejected_by_group or video.handmade or video.complete_frames)
+        singly = (video.verdicts.keys() - video.rejected_by_group) | (video.names.keys() - video.named_by_group)
+        return bool(singly or video.handmade or video.complete_frames)
 
     @property
     def patches(self) -> int:

@@ -61,6 +61,12 @@ def best_overlaps(boxes: SparseBoxes, others: SparseBoxes) -> tuple[Tensor, Tens
     return own[best], theirs[best]
 
 
+def is_repeat(boxes: SparseBoxes, others: SparseBoxes) -> Tensor:
+    """Tensor[N]: whether each box shows the object of one of ``others``."""
+    own, _, _ = overlapping_pairs(boxes, others, SAME_OBJECT)
+    return torch.zeros_like(boxes.rows, dtype=torch.bool).index_fill(0, own, True)
+
+
 def is_covered(boxes: SparseBoxes, others: SparseBoxes) -> Tensor:
     """Tensor[N]: whether each box lies mostly in one of ``others``, or holds most of one."""
     own, theirs, _ = overlapping_pairs(boxes, others, 1e-6)

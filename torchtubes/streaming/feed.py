@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -45,9 +45,12 @@ class Reading:
     indices: list[int] = field(default_factory=list)
     timestamps: list[float] = field(default_factory=list)
     size: tuple[int, int] | None = None  # height and width, in place of the working size
+    only: Container[int] | None = None  # of the video's frames, by number
+    longest_step: int = 1  # between two of those, where none is lost
 
     def follows_loss(self, row: int) -> bool:
-        return row > 0 and abs(self.indices[row] - self.indices[row - 1]) > self.video.selection.stride
+        step = max(self.longest_step, self.video.selection.stride)
+        return row > 0 and abs(self.indices[row] - self.indices[row - 1]) > step
 
 
 class Frame(NamedTuple):
@@ -70,6 +73,8 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Fra
             reader = readers.popleft()
             size = list(reading.size or working_size(reading.video.info.height, reading.video.info.width))
             while (chunk := reader.next()) is not None:
+                if reading.only is not None and not (chunk := _only(chunk, reading.only)).indices:
+                    continue
                 first = len(reading.indices)
                 reading.indices += chunk.indices
                 reading.timestamps += chunk.timestamps or []
@@ -83,6 +88,14 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Fra
                     )
                 ]
             reader.close()
+
+
+def _only(chunk: Chunk, numbers: Container[int]) -> Chunk:
+    rows = [row for row, number in enumerate(chunk.indices) if number in numbers]
+    if len(rows) == len(chunk.indices):
+        return chunk
+    timestamps = chunk.timestamps and [chunk.timestamps[row] for row in rows]
+    return Chunk(chunk.frames[rows], [chunk.indices[row] for row in rows], timestamps)
 
 
 class _ReadAhead:
