@@ -22,7 +22,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         for number in range(count + 1):
-            (video := root / f"{number}.mp4").touch()  # these steps open no video
+            (video := root / f"{number}.mp4").write_text("-")  # these steps decode nothing
             write_result(root / ("many" if number else "one") / f"{number}.tubes.json", video, CLIP_FRAMES, 9, 30)
         for name in ("one", "many"):
             start, videos = time.process_time(), corrected_videos(root / name)
