@@ -14,7 +14,7 @@ from torchtubes.errors import InputError
 from torchtubes.ignoring import IGNORED_SHARE, Ignored, Region
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides
 from torchtubes.painting import Painting
-from torchtubes.sparse import SparseBoxes, overlapping_pairs
+from torchtubes.sparse import SparseBoxes, overlapping_pairs, overlaps_any
 from torchtubes.tubes import Tubes
 from torchtubes.unsure import fill_gaps, grown, mostly_unsure, surely_empty
 
@@ -260,8 +260,7 @@ def sort_boxes(
 
 
 def _apart_from(boxes: SparseBoxes, others: SparseBoxes) -> SparseBoxes:
-    repeats, _, _ = overlapping_pairs(boxes, others, REPEAT_IOU)
-    return boxes[~_marked(repeats, len(boxes))]
+    return boxes[~overlaps_any(boxes, others, REPEAT_IOU)]
 
 
 def _backgrounds(empty: Tensor, labelled: int, fraction: float) -> Tensor:

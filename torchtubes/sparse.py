@@ -72,3 +72,9 @@ def overlapping_pairs(first: SparseBoxes, second: SparseBoxes, min_iou: float) -
         found.append((owners[enough], others[enough], overlap[enough]))
     owners, others, overlap = map(torch.cat, zip(*found, strict=True))
     return owners, others, overlap
+
+
+def overlaps_any(first: SparseBoxes, second: SparseBoxes, min_iou: float) -> Tensor:
+    """Tensor[N]: whether each box of ``first`` overlaps one of ``second`` in its frame."""
+    places, _, _ = overlapping_pairs(first, second, min_iou)
+    return torch.zeros_like(first.rows, dtype=torch.bool).index_fill_(0, places, True)

@@ -22,7 +22,7 @@ def extract(
     ] = "shared",
     weights: options.Weights = None,
     device: options.Device = None,
-    compile: Annotated[bool, typer.Option("--compile", help="Use torch.compile, which pays on long runs.")] = False,
+    compile: options.Compile = False,
     decoder: options.Decoder = "pyav",
     start: options.Start = None,
     end: options.End = None,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from torchtubes.samples import REPEAT_IOU
-from torchtubes.sparse import SparseBoxes, overlapping_pairs
+from torchtubes.sparse import SparseBoxes, overlaps_any
 from torchtubes.tubes import Tubes
 
 
@@ -16,7 +16,7 @@ def with_withdrawn(corrected: Tubes, original: Tubes, complete_frames: set[int])
     """
     boxes = original.sparse
     gone = ~torch.isin(original.frames[boxes.columns], original.frames.new_tensor([*complete_frames]))
-    gone[overlapping_pairs(boxes, corrected.sparse, REPEAT_IOU)[0]] = False
+    gone &= ~overlaps_any(boxes, corrected.sparse, REPEAT_IOU)
     owners, rows = boxes.rows[gone].unique(return_inverse=True)
     ids = max(corrected.ids.tolist(), default=0) + torch.arange(1, len(owners) + 1)
     tubes = replace(

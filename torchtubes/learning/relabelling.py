@@ -13,9 +13,9 @@ from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
 from torchtubes.learning.scanning import Look, scan
 from torchtubes.learning.teaching import STILL_TUBES, Teaching
-from torchtubes.learning.tracks import Tracks, is_covered, is_repeat, partners, row_means
-from torchtubes.samples import DOUBTFUL_SCORE, judge_tubes
-from torchtubes.sparse import SparseBoxes
+from torchtubes.learning.tracks import Tracks, is_covered, partners, row_means
+from torchtubes.samples import DOUBTFUL_SCORE, REPEAT_IOU, judge_tubes
+from torchtubes.sparse import SparseBoxes, overlaps_any
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tubes import Tubes
@@ -82,8 +82,8 @@ def decisions_on(tubes: Tubes, teaching: Teaching) -> dict[str, Any]:
 
 
 def _in_frame(tubes: Tubes, number: int) -> SparseBoxes:
-    column = int(torch.searchsorted(tubes.frames, number))
-    return tubes.in_frame(column) if tubes.frames[column : column + 1].eq(number).any() else tubes.sparse[:0]
+    """``number`` is one of ``tubes.frames``, as no others are read."""
+    return tubes.in_frame(int(torch.searchsorted(tubes.frames, number)))
 
 
 def _boxes_among(tubes: Tubes, frames: Tensor) -> SparseBoxes:
@@ -121,6 +121,6 @@ def _allowed(found: Tracks, settled: Tracks, unsettled: Tracks, complete: Tensor
 
     # Rejecting a duplicate leaves its object to the other tube.
     rejected = settled.boxes_of(settled.scores < DOUBTFUL_SCORE)
-    rejected = rejected[~is_repeat(rejected, unsettled.boxes_of(unsettled.scores >= KEEP_SCORE))]
+    rejected = rejected[~overlaps_any(rejected, unsettled.boxes_of(unsettled.scores >= KEEP_SCORE), REPEAT_IOU)]
     barred |= (2 * partners(boxes, rejected, len(found.scores))[1] > found.lengths)[boxes.rows]
-    return boxes[~(barred | is_repeat(boxes, objects) | is_repeat(boxes, rejected))]
+    return boxes[~(barred | overlaps_any(boxes, objects, REPEAT_IOU) | overlaps_any(boxes, rejected, REPEAT_IOU))]

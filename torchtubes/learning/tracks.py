@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from torchtubes.ops.boxes import iom
+from torchtubes.samples import REPEAT_IOU
 from torchtubes.sparse import SparseBoxes, overlapping_pairs
 
-SAME_OBJECT = 0.5  # IoU
+_COVERED = 0.5  # of the smaller of two boxes
 
 
 class Tracks(NamedTuple):
@@ -56,21 +57,15 @@ def best_of_each(owners: Tensor, merits: Tensor) -> Tensor:
 
 def best_overlaps(boxes: SparseBoxes, others: SparseBoxes) -> tuple[Tensor, Tensor]:
     """The places of the ``boxes`` that show the object of one of ``others``, and of the one that fits each best."""
-    own, theirs, overlap = overlapping_pairs(boxes, others, SAME_OBJECT)
+    own, theirs, overlap = overlapping_pairs(boxes, others, REPEAT_IOU)
     best = best_of_each(own, overlap)
     return own[best], theirs[best]
-
-
-def is_repeat(boxes: SparseBoxes, others: SparseBoxes) -> Tensor:
-    """Tensor[N]: whether each box shows the object of one of ``others``."""
-    own, _, _ = overlapping_pairs(boxes, others, SAME_OBJECT)
-    return torch.zeros_like(boxes.rows, dtype=torch.bool).index_fill(0, own, True)
 
 
 def is_covered(boxes: SparseBoxes, others: SparseBoxes) -> Tensor:
     """Tensor[N]: whether each box lies mostly in one of ``others``, or holds most of one."""
     own, theirs, _ = overlapping_pairs(boxes, others, 1e-6)
-    covered = own[iom(boxes.boxes[own], others.boxes[theirs]) >= SAME_OBJECT]
+    covered = own[iom(boxes.boxes[own], others.boxes[theirs]) >= _COVERED]
     return torch.zeros_like(boxes.rows, dtype=torch.bool).index_fill(0, covered, True)
 
 
