@@ -8,7 +8,7 @@ from torchtubes import TorchtubesError, TubeExtractor
 from torchtubes.demo.scene import make_scene
 from torchtubes.ops.votes import density
 from torchtubes.proposals import SelectiveSearch
-from torchtubes.runtime.hot import Compiler, compiling, hot
+from torchtubes.runtime.hot import Compiler, compiling, hot, hot_on_gpu
 
 
 def unsafe_for_cuda_graphs(graph):
@@ -57,6 +57,22 @@ def test_inductor_runs_a_hot_function_and_its_results_outlive_the_next_call(devi
     with compiling(Compiler(mode="reduce-overhead")):
         found = [hot(density)(*batch) for batch in batches]
     torch.testing.assert_close(found, [density(*batch) for batch in batches])
+
+
+@hot_on_gpu
+def _negated(values):
+    return -values
+
+
+def test_inductor_leaves_to_a_gpu_what_only_saves_launches(device):
+    with compiling(compiler := Compiler()):
+        assert _negated(torch.ones(2, device=device)).tolist() == [-1, -1]
+    assert len(compiler.compiled) == (torch.device(device).type == "cuda")
+
+
+def test_a_callers_compiler_takes_those_functions_whole():
+    step = torch.compile(lambda values: _negated(values=values) + 1, backend="eager", fullgraph=True)
+    assert step(torch.ones(2)).tolist() == [0, 0]
 
 
 def test_past_the_limit_new_shapes_run_eagerly_and_old_ones_keep_their_graphs(monkeypatch):

@@ -7,7 +7,7 @@ from einops import rearrange
 from torch import Tensor
 
 from torchtubes.appearance.dino import BLOCKS, DinoTokens, patch_size
-from torchtubes.runtime.hot import hot
+from torchtubes.runtime.hot import hot_on_gpu
 
 _PIXELS_PER_PATCH = 200  # about the frame's own resolution
 
@@ -18,7 +18,7 @@ class DinoAppearance(DinoTokens):
     def __init__(self, network: Any) -> None:
         super().__init__(network, len(network.blocks))
 
-    @hot
+    @hot_on_gpu
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         """Maps uint8 Tensor[B, 3, H, W] to tokens (Tensor[B, C, h, w]) and attention (Tensor[B, 1, h, w], mean 1)."""
         height, width = frames.shape[2:]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import take
 from torchtubes.ops.images import box_blur, gradients, pixel_grid
-from torchtubes.runtime.hot import hot
+from torchtubes.runtime.hot import hot_on_gpu
 
 _HYPOTHESES = 96
 _INLIER_PIXELS = 1.0
@@ -112,7 +112,7 @@ def fit_homographies(
     return torch.where(valid[:, None, None], best, torch.eye(3, device=source.device)), valid
 
 
-@hot
+@hot_on_gpu
 def _hypotheses(source: Tensor, target: Tensor, weights: Tensor, draws: Tensor) -> Tensor:
     """An affine map through three drawn matches, or a shift through one, as Tensor[B, hypotheses, 3, 3].
 
@@ -143,7 +143,7 @@ def _support(homographies: Tensor, source: Tensor, target: Tensor, weights: Tens
     return weights / (1 + _squared_errors(homographies, source, target) / _INLIER_PIXELS**2).square()
 
 
-@hot
+@hot_on_gpu
 def _most_supported(hypotheses: Tensor, source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     errors = _squared_errors(hypotheses, source[:, None], target[:, None])
     scores = (weights[:, None] / (1 + errors / _INLIER_PIXELS**2)).sum(2)

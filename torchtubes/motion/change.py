@@ -6,7 +6,7 @@ from torch import Tensor
 from torchtubes.motion.inverse_search import InverseSearchFlow
 from torchtubes.motion.shake import best_shifts
 from torchtubes.ops.images import box_blur, gradients, halve, length, warp
-from torchtubes.runtime.hot import hot
+from torchtubes.runtime.hot import hot_on_gpu
 
 _STAYS, _CARRIED = 0.5, 0.7  # correlations of like detail: in place, and along the flow
 _MAX_DETAIL = 4.0  # grey levels; a few strong edges must not outvote the picture
@@ -31,7 +31,7 @@ def find_cuts(frames: Tensor) -> Tensor:
     return changed & _is_lost(detail, leaving, forward / 2, backward / 2)
 
 
-@hot
+@hot_on_gpu
 def _compare_in_place(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each frame's detail at a quarter of its size, the weight of what does not stay, and whether that is most."""
     grey = halve(halve(frames).mean(1, keepdim=True))
@@ -41,14 +41,14 @@ def _compare_in_place(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return detail, leaving, leaving.sum((1, 2, 3)) > weight.sum((1, 2, 3)) / 2
 
 
-@hot
+@hot_on_gpu
 def _is_panned(detail: Tensor, leaving: Tensor, shifts: Tensor) -> Tensor:
     moved = warp(detail[1:], shifts[..., None, None].expand(-1, -1, *detail.shape[2:]))
     carried = _correlation(detail[:-1], moved, 3) > _CARRIED
     return (leaving * carried).sum((1, 2, 3)) > _PANNED * leaving.sum((1, 2, 3))
 
 
-@hot
+@hot_on_gpu
 def _is_lost(detail: Tensor, leaving: Tensor, forward: Tensor, backward: Tensor) -> Tensor:
     returns = length(forward + warp(backward, forward)) < 0.5 + 0.1 * length(forward)
     # Flow can match small patches of unrelated pictures, but not wide ones once it is smoothed.
@@ -62,7 +62,7 @@ def _correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
     return box_blur(first * second, radius) / (energy + 1e-4).sqrt()
 
 
-@hot
+@hot_on_gpu
 def largest_shift(frames: Tensor) -> Tensor:
     """About how many pixels the fastest thing moves between each pair of frames, as Tensor[T - 1].
 

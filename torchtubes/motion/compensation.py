@@ -10,7 +10,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow, fit_cameras, periphery, shows_camera, texture
 from torchtubes.ops.images import box_blur, halve, length, opponent_colours, pixel_grid, warp
 from torchtubes.ops.kernels import grid_sample
-from torchtubes.runtime.hot import hot, map_chunks
+from torchtubes.runtime.hot import hot, hot_on_gpu, map_chunks
 
 MOTION_STRIDE = 4
 _MATCH_CELL = 8  # flow pixels that give the camera fit one match
@@ -33,7 +33,7 @@ class Motion(NamedTuple):
     noise: Tensor  # [T - 1, 1, 1, 1]: a residual of this size could be flow error or parallax
 
 
-@hot
+@hot_on_gpu
 def half_size_colours(frames: Tensor) -> Tensor:
     return opponent_colours(halve(frames)).contiguous()
 

@@ -1,5 +1,7 @@
 """Weight-free optical flow: a dense, coarse-to-fine inverse search."""
 
+from contextlib import nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,11 +10,12 @@ from torchtubes.motion.camera import shows_camera, texture
 from torchtubes.motion.variational import smooth_flow
 from torchtubes.ops.images import box_blur, gradients, halve, median_blur, opponent_colours, pixel_grid, warp
 from torchtubes.ops.kernels import pad_edges
-from torchtubes.runtime.hot import hot
+from torchtubes.runtime.hot import eager_on_cpu, hot, hot_on_gpu
 
 _WINDOW = 2  # radius of the patch around each pixel
 _NOISE = 0.01  # differences in intensity below this say nothing about motion
 _COARSEST_SIDE = 12
+_WORTH_A_GRAPH = 4096  # pixels of a level, on a CPU
 _DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
 
 
@@ -41,21 +44,22 @@ def sharpen_flow(frames: Tensor, flow: Tensor) -> Tensor:
 
 
 def _refine(images: Tensor, flow: Tensor, reach: int) -> Tensor:
-    colours, details = _both_ways(images)
-    if reach:
-        flow = _search_shifts(*details, flow, reach)
-    for distance in (4, 2) if reach else (3,):
-        flow = _adopt_neighbours(*details, flow, distance)
-    flow = _prefer_dominant(*colours, _descend(*details, flow))
-    return smooth_flow(*details, colours[0], flow)
+    with eager_on_cpu(images.device) if images[0, 0].numel() < _WORTH_A_GRAPH else nullcontext():
+        colours, details = _both_ways(images)
+        if reach:
+            flow = _search_shifts(*details, flow, reach)
+        for distance in (4, 2) if reach else (3,):
+            flow = _adopt_neighbours(*details, flow, distance)
+        flow = _prefer_dominant(*colours, _descend(*details, flow))
+        return smooth_flow(*details, colours[0], flow)
 
 
-@hot
+@hot_on_gpu
 def _half_size(frames: Tensor) -> Tensor:
     return opponent_colours(halve(frames)).contiguous()
 
 
-@hot
+@hot_on_gpu
 def _both_ways(images: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
     """Sources and targets of both directions: as colours, and as detail, which survives changes in light."""
 
@@ -124,7 +128,7 @@ def _descend(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
     return flow
 
 
-@hot
+@hot_on_gpu
 def _prefer_dominant(source: Tensor, target: Tensor, flow: Tensor) -> Tensor:
     """Gives the scene's main motion to the pixels that it explains, so objects do not bleed into plain backgrounds."""
     detail = texture(source)

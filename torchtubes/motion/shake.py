@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchtubes.motion.camera import camera_flow
 from torchtubes.ops.images import box_blur, gradients, halve, pixel_grid, warp
-from torchtubes.runtime.hot import hot
+from torchtubes.runtime.hot import hot_on_gpu
 
 _STRIDE = 2  # of the detail map
 _CELL = 8  # pixels of the detail map that are judged together
@@ -26,7 +26,7 @@ class Alignment(NamedTuple):
     differing: Tensor  # [B]: the share that has detail, and does not
 
 
-@hot
+@hot_on_gpu
 def fine_detail(frames: Tensor) -> Tensor:
     """Texture at one contrast whatever the light, from RGB in 0..255, as Tensor[B, 1, H/2, W/2]."""
     grey = box_blur(halve(frames).mean(1, keepdim=True) / 255, 1)
@@ -49,7 +49,7 @@ def best_shifts(details: Tensor, view: Tensor) -> Tensor:
     return (pixel_grid(near) - reach).flatten(1).T[near.flatten(1).argmax(1)]
 
 
-@hot
+@hot_on_gpu
 def _refine(details: Tensor, view: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Robust Gauss–Newton steps. Each cell is one equation for a shift, and the cells share an affine map."""
     x, y = pixel_grid(view)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchtubes.motion.background import least_difference
-from torchtubes.ops.images import colour_axes, halve
-from torchtubes.runtime.hot import hot
+from torchtubes.ops.images import colour_axes
+from torchtubes.runtime.hot import hot_on_gpu
 
 _NOISE_FACTOR = 2.0  # times the picture's mean difference, which is then its noise
 _FLAT = 0.008  # two grey levels: a row or column that varies less is part of a bar
@@ -18,7 +18,7 @@ class Reference(NamedTuple):
     tolerance: Tensor  # [1, 1, h, w]
 
 
-@hot
+@hot_on_gpu
 def reference_view(frame: Tensor, min_contrast: float) -> Reference:
     """What later frames are compared with, from uint8 Tensor[1, 3, H, W]."""
     cells = _cells(frame)
@@ -30,7 +30,7 @@ def reference_view(frame: Tensor, min_contrast: float) -> Reference:
     return Reference(cells, least_difference(brightness, min_contrast * contrast))
 
 
-@hot
+@hot_on_gpu
 def differs(frames: Tensor, reference: Reference) -> Tensor:
     """Whether any spot of each of ``frames`` (uint8 Tensor[B, 3, H, W]) is unlike the reference, as Tensor[B]."""
     cells = _cells(frames)
@@ -42,6 +42,8 @@ def differs(frames: Tensor, reference: Reference) -> Tensor:
 
 def _cells(frames: Tensor) -> Tensor:
     """Means of 4×4 pixels, which overlap so that a speck lies whole in one of them."""
-    half = halve(frames)
-    rows = half[:, :, 1:] + half[:, :, :-1]
-    return (rows[..., 1:] + rows[..., :-1]).div_(4 * 255)
+    sums = frames.short()  # half the memory traffic of floats
+    sums = sums[:, :, :-1:2] + sums[:, :, 1::2]
+    sums = sums[:, :, 1:] + sums[:, :, :-1]
+    sums = sums[..., 1:] + sums[..., :-1]
+    return (sums[..., 2:] + sums[..., :-2])[..., ::2].float().div_(16 * 255)

@@ -3,7 +3,7 @@
 import functools
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
@@ -57,7 +57,9 @@ def compiling(compiler: Compiler | None) -> Iterator[None]:
 
 
 def eager_on_cpu(device: torch.device) -> AbstractContextManager[None]:
-    """Keeps Inductor off a block of sorts and scatters on the CPU, where its code is slower than eager."""
+    """Keeps Inductor off a block on the CPU, where its code for sorts, scatters and small tensors gains nothing."""
+    if torch.compiler.is_compiling():  # a caller compiles the whole stage
+        return nullcontext()
     compiler = _compiler.get()
     inductor = compiler is not None and compiler.options.get("backend", "inductor") == "inductor"
     return compiling(None if inductor and device.type == "cpu" else compiler)
@@ -71,6 +73,19 @@ def hot(function: Callable[Args, Result]) -> Callable[Args, Result]:
         if torch.compiler.is_compiling() or (compiler := _compiler.get()) is None:
             return function(*args, **kwargs)
         return compiler.run(function, *args, **kwargs)
+
+    return call
+
+
+def hot_on_gpu(function: Callable[Args, Result]) -> Callable[Args, Result]:
+    """A ``hot`` function whose graph saves only launches. On a CPU, it would never repay its compilation."""
+    compilable = hot(function)
+
+    @functools.wraps(function)
+    def call(*args: Args.args, **kwargs: Args.kwargs) -> Result:
+        tensors = [part for part in (*args, *kwargs.values()) if isinstance(part, Tensor)]
+        with eager_on_cpu(tensors[0].device):
+            return compilable(*args, **kwargs)
 
     return call
 

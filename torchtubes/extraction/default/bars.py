@@ -3,6 +3,8 @@
 They hide the true border, which the camera model relies on, and a blurred copy moves as the objects do.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -25,7 +27,7 @@ def without_bars(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         The frames, and the scale and offset (Tensor[4] each) that take their boxes back to the original.
     """
     height, width = frames.shape[2:]
-    samples = frames[:: max(1, len(frames) // _SAMPLES)]
+    samples = frames[:: math.ceil(len(frames) / _SAMPLES)]
     left, top = torch.stack([_margin(samples), _margin(samples.mT.contiguous())]).tolist()
     scale = frames.new_tensor([1 - 2 * left / width, 1 - 2 * top / height] * 2, dtype=torch.float32)
     if left or top:

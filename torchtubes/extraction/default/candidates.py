@@ -12,7 +12,7 @@ from torchtubes.extraction.default.splitting import split_in_two
 from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.components import component_boxes
 from torchtubes.ops.images import max_blur
-from torchtubes.runtime.hot import hot, pad_for_compiler
+from torchtubes.runtime.hot import hot_on_gpu, pad_for_compiler
 
 _CORE = 0.15  # the solidity of the pixels that a box encloses
 _MIN_QUALITY = 0.15
@@ -47,7 +47,7 @@ def find_candidates(evidence: Evidence, chunk: int, settings: DefaultSettings) -
     return Candidates(boxes, torch.cat([F.pad(part.quality, (0, width - part.quality.shape[1])) for part in found]))
 
 
-@hot
+@hot_on_gpu
 def _masks(probability: Tensor, readings: tuple[Reading, ...], stride: int) -> Tensor:
     masks = [
         max_blur((probability > threshold).byte(), down // stride, across // stride)

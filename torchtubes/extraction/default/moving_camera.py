@@ -12,7 +12,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_poses
 from torchtubes.motion.compensation import half_size_colours, measure_motion
 from torchtubes.ops.images import box_blur, geodesic_distance, length
-from torchtubes.runtime.hot import hot, map_chunks
+from torchtubes.runtime.hot import hot_on_gpu, map_chunks
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.window import Stages
 
@@ -50,7 +50,7 @@ def outline_evidence(frames: Tensor, flow: Evidence, chunk: int) -> Evidence:
     )
 
 
-@hot
+@hot_on_gpu
 def _enclosed(frames: Tensor) -> Tensor:
     """How surely every way from the border to a pixel crosses a sharp edge."""
     colours = box_blur(half_size_colours(frames), 1)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torchtubes.motion.compensation import Motion, along_flow, textured
 from torchtubes.motion.parallax import scenery
 from torchtubes.ops.images import box_blur, length, max_blur
-from torchtubes.runtime.hot import hot, map_chunks
+from torchtubes.runtime.hot import hot, hot_on_gpu, map_chunks
 
 _TRACK_MEMORY = 0.6  # of a residual, passed along its track to the next frame
 _REST_MEMORY = 0.85  # the same for saliency
@@ -50,7 +50,7 @@ def _mean(sums: Tensor) -> Tensor:
     return sums[:, :-1] / sums[:, -1:]
 
 
-@hot
+@hot_on_gpu
 def _saturate(ahead: Tensor, behind: Tensor) -> Tensor:
     significance = (ahead * behind).sqrt()
     smooth = box_blur(significance, 1)

@@ -8,7 +8,7 @@ from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow
 from torchtubes.ops.images import box_blur, length, max_blur, warp
 from torchtubes.ops.kernels import pad_edges
-from torchtubes.runtime.hot import hot, map_chunks
+from torchtubes.runtime.hot import hot, hot_on_gpu, map_chunks
 
 _STRETCH = 64  # frames that share their classifiers
 _COLOUR_BINS = (16, 24, 24)
@@ -48,7 +48,7 @@ def sharpen(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: int) -> tup
     return probability, probability * contrast
 
 
-@hot
+@hot_on_gpu
 def _label_weights(saliency: Tensor) -> Tensor:
     """Each pixel's weight as object and as background, in whole numbers so that sums are exact on any device."""
     label = (2 * saliency - 0.5).clamp(0, 1)
@@ -57,7 +57,7 @@ def _label_weights(saliency: Tensor) -> Tensor:
     return (weight * torch.cat([label, 1 - label], 1)).round().int()
 
 
-@hot
+@hot_on_gpu
 def _colour_bins(colours: Tensor) -> Tensor:
     shares = torch.cat([colours[:, :1].sqrt(), (_CHROMA_GAIN * colours[:, 1:]).tanh() / 2 + 0.5], 1).clamp(max=0.999)
     light, red, blue = ((share * count).int() for share, count in zip(shares.split(1, 1), _COLOUR_BINS, strict=True))
@@ -101,7 +101,7 @@ def _background_change(colours: Tensor, saliency: Tensor, poses: Tensor, chunk: 
     return map_chunks(change, chunk, frames)
 
 
-@hot
+@hot_on_gpu
 def _describe_change(distance: Tensor) -> tuple[Tensor, Tensor]:
     unknown = distance.isinf()
     distance = distance.masked_fill(unknown, 0)
