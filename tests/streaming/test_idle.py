@@ -6,7 +6,7 @@ from torchtubes.demo.scene import make_scene
 from torchtubes.motion.stillness import differs, reference_view
 from torchtubes.streaming.feed import Frame
 from torchtubes.streaming.idle import shorten_idle_stretches
-from torchtubes.streaming.stream import Step, windows
+from torchtubes.streaming.stream import Step, skip_still_frames, windows
 from torchtubes.streaming.window import Windowing
 
 ROOM = make_scene([], length=1, width=48, height=32).frames[0].float()
@@ -22,10 +22,32 @@ def kept(pictures, chunk=32, second_video=None, loss=None):
 
 def test_noise_and_exposure_are_idle(device):
     pictures = ROOM * torch.linspace(1, 1.2, 400)[:, None, None, None] + 3 * torch.randn(400, *ROOM.shape)
-    assert kept(pictures.to(device)) == [*range(64), 191, *range(336, 400)]
+    assert kept(pictures.to(device)) == []
+    pictures[-1, :, :8, :8] = 0
+    assert kept(pictures.to(device)) == [*range(64), 191, *range(335, 400)]
 
 
-@pytest.mark.parametrize("chunk", [3, 32])
+def test_a_short_video_is_always_looked_at_and_an_endless_one_is_not_held_back(monkeypatch):
+    assert kept(ROOM.expand(128, -1, -1, -1)) == [*range(128)]
+    monkeypatch.setattr("torchtubes.streaming.idle._MAX_WAITING", 64)
+    assert kept(ROOM.expand(400, -1, -1, -1)) == [*range(64), 191, *range(336, 400)]
+
+
+def test_an_idle_video_lists_every_frame_and_has_no_tube():
+    tubes = TubeExtractor("offline")(ROOM.byte().expand(130, -1, -1, -1))
+    assert (len(tubes), len(tubes.frames)) == (0, 130)
+
+
+def test_a_frame_that_is_kept_alone_lets_go_of_the_others():
+    pictures = ROOM.byte().repeat(400, 1, 1, 1)
+    pictures[-1, :, :8, :8] = 0
+    frames = [Frame(0, row, row, row / 25, False, pixels) for row, pixels in enumerate(pictures)]
+    lone = list(shorten_idle_stretches(frames, 0.12, 32))[64]
+    _, after_skip, *_ = skip_still_frames((Step(frame, frame.row == 0, 0) for frame in frames), 0.25)
+    assert lone.pixels.untyped_storage().nbytes() == after_skip.frame.pixels.untyped_storage().nbytes() == ROOM.numel()
+
+
+@pytest.mark.parametrize("chunk", [3, 32, 192])
 def test_a_speck_in_one_frame_is_kept_with_its_margins(chunk):
     pictures = ROOM.repeat(320, 1, 1, 1)
     pictures[150, :, 11:14, 21:24] += 15
@@ -36,6 +58,7 @@ def test_a_change_too_slow_to_see_between_frames_adds_up():
     pictures = ROOM.repeat(600, 1, 1, 1)
     pictures[:, :, 8:16, 8:16] += torch.linspace(0, 30, 600)[:, None, None, None]
     assert len(kept(pictures)) > 550
+    assert kept(pictures, chunk=192) == kept(pictures)
 
 
 def test_black_bars_hide_no_faint_object():
@@ -46,7 +69,7 @@ def test_black_bars_hide_no_faint_object():
 
 
 def test_the_frames_round_a_loss_and_between_videos_are_kept():
-    assert {149, 150, 299, 300} < set(kept(ROOM.expand(450, -1, -1, -1), second_video=300, loss=150))
+    assert {149, 150, 299, 300} < set(kept(ROOM.expand(420, -1, -1, -1), second_video=300, loss=150))
 
 
 def test_every_faint_speck_that_the_method_keeps_counts_as_a_change():

@@ -61,6 +61,10 @@ class Frame(NamedTuple):
     after_loss: bool  # frames just before it could not be read
     pixels: Tensor  # uint8 [3, H, W]
 
+    def alone(self) -> "Frame":
+        """With pixels of its own. Otherwise it would keep in memory all the frames that were read with it."""
+        return self._replace(pixels=self.pixels.clone())
+
 
 def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Frame]]:
     """Yields each video's frames in turn, a few at a time. The next few videos decode meanwhile, on threads."""

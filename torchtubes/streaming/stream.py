@@ -66,7 +66,7 @@ def skip_still_frames(steps: Iterable[Step], max_seconds: float) -> Iterator[Ste
         shift, waited = shift + step.shift, abs(step.frame.seconds - last_seconds)
         noticeable = shift >= _NOTICEABLE_PIXELS and waited >= _MIN_STEP_SECONDS
         if step.starts_shot or noticeable or shift >= _FAST_PIXELS or waited >= max_seconds:
-            yield step
+            yield step if skipped is None else step._replace(frame=step.frame.alone())
             skipped, shift, last_seconds = None, 0.0, step.frame.seconds
         else:
             skipped = step
