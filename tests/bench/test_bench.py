@@ -50,7 +50,7 @@ def test_peak_memory_belongs_to_the_call(device):
 
 def test_only_a_gpu_compiles_and_reduces_precision_unasked(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    assert Plan.choose(CPU).variants() == [Variant("float32"), Variant("float32", from_file=True)]
+    assert Plan.choose(CPU).variants() == [Variant("usual"), Variant("usual", from_file=True)]
     plan = Plan.choose(torch.device("cuda"), chunks=(8,))
     assert list(map(str, plan.variants())) == [
         *("float32", "bfloat16", "float16", "float16, chunk 8"),
@@ -120,7 +120,7 @@ def test_a_row_that_fails_costs_no_other(clip, monkeypatch, capsys):
     options = ["--preset", "offline", "--device", "cpu", "--frames", 2, "--repeats", 1, "--quick"]
     assert bench(clip.path, *options, "--chunk", 512, "--chunk", 2) == 1
     printed = capsys.readouterr()
-    assert "2: float32, chunk 2" in printed.out
+    assert "2: usual, chunk 2" in printed.out
     assert "chunk 512: OutOfMemoryError: no room" in printed.err
 
 

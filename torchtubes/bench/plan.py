@@ -9,7 +9,8 @@ import torch
 from torchtubes.errors import InputError
 from torchtubes.settings import Settings
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+USUAL = "usual"  # the types that the extractor chooses
+PRECISIONS = {USUAL: None, "float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
@@ -30,7 +31,7 @@ class Variant:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The options of ``torchtubes bench``. By default, one eager float32 row and nothing else."""
+    """The options of ``torchtubes bench``. By default, one eager row and nothing else."""
 
     device: torch.device
     video: Path | None = None
@@ -38,7 +39,7 @@ class Plan:
     weights: Path | None = None
     frames: int = 64
     repeats: int = 3
-    precisions: tuple[str, ...] = ("float32",)
+    precisions: tuple[str, ...] = (USUAL,)
     chunks: tuple[int, ...] = ()
     decode: bool = False
     compile: bool = False

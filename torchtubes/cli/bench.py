@@ -16,7 +16,7 @@ def bench(
     repeats: Annotated[int | None, typer.Option(metavar="N", help="Timed runs of each row.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="One eager row, and only what other options add.")] = False,
     precision: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A row in float32, bfloat16 or float16. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="A row: usual, float32, bfloat16 or float16. Repeatable.")
     ] = None,
     chunk: Annotated[list[int] | None, typer.Option(metavar="N", help="A row at this chunk size. Repeatable.")] = None,
     decode: Annotated[bool | None, typer.Option("--decode/--no-decode", help="A row that reads the file.")] = None,

@@ -29,7 +29,7 @@ class Network(nn.Module):
         self.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
 
 
-def set_precision(module: nn.Module, precision: torch.dtype) -> nn.Module:
+def set_precision(module: nn.Module, precision: torch.dtype | None) -> nn.Module:
     for part in module.modules():
         if isinstance(part, Network):
             part.precision = precision
