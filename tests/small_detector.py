@@ -4,22 +4,23 @@ import pytest
 import torch
 from small_dino import small_dino, small_network
 
-from torchtubes.learning import fitting, run, teaching, views
+from torchtubes.learning import cuts, fitting, run, teaching
 from torchtubes.learning.detector import Detector, identify
 from torchtubes.learning.groups import find_groups
-from torchtubes.learning.head import Head
+from torchtubes.learning.head import Committee
 from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.storage import Description
 
 PATCHES = 150
 
 
-def untrained_detector(names=("fox", None)):
+def untrained_detector(names=("fox", None), heads=2):
     """It has a group for each name, and scores every cell about alike, above the threshold."""
     backbone, looks = small_dino(), torch.eye(32)[: len(names)]
     groups, _ = find_groups(looks, torch.ones(len(names)), [f"{n}" for n in range(len(names))], torch.Generator())
-    network = DetectorNetwork(backbone, Head(backbone.channels), groups).eval()
-    network.head.output.bias.data[0] = 0
+    network = DetectorNetwork(backbone, Committee(backbone.channels, heads), groups).eval()
+    for head in network.head.members:
+        head.output.bias.data[0] = 0
     description = Description(
         id=identify(network), patches=PATCHES, attention_heads=2, group_names=names, rejected=[False] * len(names)
     )
@@ -29,8 +30,9 @@ def untrained_detector(names=("fox", None)):
 def shrink(patch: pytest.MonkeyPatch):
     """Makes `learn` small, and keeps its worker in this process, where that holds too."""
     patch.setattr(run, "load_dino", lambda folder: (small_network(), ""))
-    patch.setattr(views, "SIDE", 112)
-    patch.setattr(fitting, "_BATCH", 8)
+    patch.setattr(cuts, "SIDE", 112)
+    patch.setattr(fitting, "_BATCH", 4)
+    patch.setattr(fitting, "_HEADS", 2)
     patch.setattr(teaching, "MIN_PATCHES", PATCHES)
     patch.setattr("torchtubes.batch.run.Worker", InProcess)
 

@@ -3,8 +3,11 @@
 import torch
 
 from torchtubes.learning.combining import combine
-from torchtubes.learning.scanning import Look, _look_often_enough
+from torchtubes.learning.linking import link_shot
+from torchtubes.learning.relabelling import _allowed
+from torchtubes.learning.scanning import Look, Seen, _look_often_enough
 from torchtubes.learning.tracks import Tracks
+from torchtubes.samples import DOUBTFUL_SCORE
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Frame
 
@@ -15,29 +18,59 @@ def box(lane, frame, speed=1):
     return [speed * frame, 50.0 * lane, speed * frame + 40, 50.0 * lane + 40]
 
 
-def look_at(frame, *objects):
+def seen_in(frame, objects):
     """Each object is a lane, a speed and a score."""
-    boxes = torch.tensor([box(lane, frame, speed) for lane, speed, _ in objects])
-    scores, looks = torch.tensor([seen[2] for seen in objects]), torch.ones(len(objects), 2)
-    return Look(frame, frame, frame / 25, boxes, scores, looks, looks[:0])
+    boxes = torch.tensor([box(lane, frame, speed) for lane, speed, _ in objects]).reshape(-1, 4)
+    return Seen(boxes, torch.tensor([seen[2] for seen in objects]), torch.ones(len(objects), 2))
 
 
-def combined(seen, moving_lanes, looked_at=range(0, 21, 4)):
+def look_at(frame, *objects, leftovers=(), patch=14):
+    return Look(frame, frame, frame / 25, patch, seen_in(frame, objects), seen_in(frame, leftovers), torch.ones(0, 2))
+
+
+def combined(seen, moving_lanes, looked_at=range(0, 21, 4), **options):
     """By lane, the score and length of each track that has boxes."""
     rows, columns = torch.cartesian_prod(torch.arange(len(moving_lanes)), FRAMES).T
     boxes = torch.tensor([box(lane, frame) for lane in moving_lanes for frame in FRAMES.tolist()])
     scores = torch.full((len(moving_lanes),), 0.7)
     moving = Tracks(SparseBoxes(rows, columns, boxes, scores[rows]), scores, torch.ones(len(scores), 2))
-    tracks = combine([[look_at(frame, *seen) for frame in looked_at]], moving, FRAMES)
+    tracks = combine([[look_at(frame, *seen, **options) for frame in looked_at]], moving, FRAMES)
     lanes = {row: int(top // 50) for row, top in zip(tracks.boxes.rows.tolist(), tracks.boxes.boxes[:, 1], strict=True)}
     assert len(set(lanes.values())) == len(lanes)
     return {lane: (float(tracks.scores[row]), int(tracks.lengths[row])) for row, lane in lanes.items()}
 
 
 def test_a_still_object_needs_a_higher_score_than_one_that_moves():
-    tracks = combined([(0, 1, 0.3), (1, 0, 0.5), (2, 0, 0.3)], moving_lanes=[0])
-    assert [tracks[lane][0] > 0.5 for lane in range(3)] == [True, True, False]
+    tracks = combined([(0, 1, 0.3), (1, 0, 0.6), (2, 0, 0.47), (3, 2, 0.47)], moving_lanes=[0])
+    assert [tracks[lane][0] > 0.5 for lane in range(4)] == [True, True, False, True]
     assert tracks[1][1] == len(FRAMES)
+
+
+def test_a_speck_is_doubted_unless_it_moves():
+    specks = combined([(0, 1, 0.5), (1, 0, 0.65)], moving_lanes=[0], patch=80)
+    assert specks[1][0] == DOUBTFUL_SCORE < 0.5 < specks[0][0]
+    assert combined([(0, 1, 0.5), (1, 0, 0.65)], moving_lanes=[0])[1][0] > 0.5
+
+
+def test_with_no_word_from_motion_a_specks_own_travel_speaks_for_it():
+    shot = [look_at(frame, (0, 2, 0.5), (1, 0, 0.55), patch=80) for frame in range(0, 21, 4)]
+    assert (link_shot(shot, FRAMES).scores > 0.5).tolist() == [True, False]
+
+
+def test_a_doubt_goes_whole_where_a_person_has_answered_it():
+    def tracks(score, *boxes):
+        rows, columns = torch.cartesian_prod(torch.arange(len(boxes)), FRAMES).T
+        scores = torch.full((len(boxes),), score)
+        return Tracks(SparseBoxes(rows, columns, torch.tensor(boxes)[rows], scores[rows]), scores, scores[:, None])
+
+    found, rejected = tracks(DOUBTFUL_SCORE, box(0, 0), box(1, 0)), tracks(0.0, [5.0, 5, 20, 20])
+    nothing = rejected.only(torch.tensor([False]))
+    assert _allowed(found, rejected, nothing, FRAMES < 0).rows.tolist() == [1] * len(FRAMES)
+    assert len(_allowed(found, nothing, nothing, FRAMES == 5)) == 0
+
+
+def test_leftovers_are_doubtful_in_every_frame():
+    assert combined([(0, 1, 0.8)], moving_lanes=[0], leftovers=[(1, 1, 0.25)])[1] == (DOUBTFUL_SCORE, len(FRAMES))
 
 
 def test_motion_extends_a_track_beyond_the_detectors_looks():

@@ -100,7 +100,7 @@ def test_a_killed_training_goes_on_to_the_same_detector(tmp_path, monkeypatch):
 
     def count_steps(*args, **kwargs):
         steps.append(None)
-        if len(steps) == 3:
+        if len(steps) == 2 * 2 + 1:  # in the third step of two heads
             raise KeyboardInterrupt
         return losses(*args, **kwargs)
 
@@ -110,7 +110,7 @@ def test_a_killed_training_goes_on_to_the_same_detector(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         learn_collection(results, tmp_path / "broken", **BRIEFLY)
     learn_collection(results, tmp_path / "broken", **BRIEFLY)
-    assert len(steps) == 3 + 2
+    assert len(steps) == 2 * 4 + 1
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
 
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 from device_check import strict_devices
 from made_edits import save
+from safetensors.torch import save_file
 from small_detector import untrained_detector
 
 from torchtubes import Detector
@@ -44,6 +45,15 @@ def test_a_saved_detector_gives_the_same_boxes_and_loading_leaves_the_seed_alone
     assert torch.equal(torch.get_rng_state(), state)
     assert loaded.classes == ["fox", "object"]
     torch.testing.assert_close(loaded([image]), detector([image]))
+
+
+def test_a_file_of_format_1_opens_with_its_single_head(tmp_path):
+    detector, file = untrained_detector(heads=1), tmp_path / "old.safetensors"
+    state = {name.replace("members.0.", ""): values for name, values in detector.network.state_dict().items()}
+    save_file(state, file, {"torchtubes": detector.description.changed(format=1).model_dump_json()})
+    image = torch.rand(3, 64, 96)
+    Detector.load(file).save(tmp_path / "new.safetensors")
+    torch.testing.assert_close(Detector.load(tmp_path / "new.safetensors")([image]), detector([image]))
 
 
 def test_scores_fall_with_the_test_for_objects(detector):

@@ -17,7 +17,7 @@ from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.tubes import Tubes
 
-OUT_OF_MEMORY = "ran out of memory. Lower --memory-budget or --workers"
+OUT_OF_MEMORY = "ran out of memory. Lower --workers, or in extract, --memory-budget"
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 

@@ -5,23 +5,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.linking import link_shot
+from torchtubes.learning.linking import link_leftovers, link_shot
 from torchtubes.learning.scanning import Look
-from torchtubes.learning.tracks import Tracks, best_of_each, best_overlaps, is_covered, partners
+from torchtubes.learning.tracks import Tracks, best_of_each, is_covered, partners
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.window import KEEP_SCORE
 
-_MOTION_SHARE = 0.5  # of a box that both have found
 _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's tracks, if both follow one object
 _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, if it sees all the others
 
 
 def combine(shots: list[list[Look]], moving: Tracks, frames: Tensor) -> Tracks:
-    """The detector's tracks, and after them what is left of the ``moving`` ones."""
+    """The detector's tracks, what is left of the ``moving`` ones, and the leftovers."""
     witness = replace(moving.boxes, box_scores=moving.scores[moving.boxes.rows])
     trusted = moving.boxes_of(moving.scores >= KEEP_SCORE)
     found = Tracks.join([link_shot(shot, frames, witness) for shot in shots])
-    found = found._replace(boxes=_blended(found.boxes, trusted))
 
     kept = found.boxes_of(found.scores >= KEEP_SCORE)
     rest = moving.boxes[~is_covered(moving.boxes, kept)]
@@ -34,10 +32,5 @@ def combine(shots: list[list[Look]], moving: Tracks, frames: Tensor) -> Tracks:
     # In a video whose kind it has not learned, the detector's silence says nothing.
     familiarity = is_covered(trusted, kept).sum() / max(1, len(trusted))
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
-    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.looks)])
-
-
-def _blended(boxes: SparseBoxes, moving: SparseBoxes) -> SparseBoxes:
-    own, theirs = best_overlaps(boxes, moving)
-    between = boxes.boxes[own].lerp(moving.boxes[theirs], _MOTION_SHARE)
-    return replace(boxes, boxes=boxes.boxes.index_put((own,), between))
+    leftovers = [link_leftovers(shot, frames) for shot in shots]
+    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.looks), *leftovers])

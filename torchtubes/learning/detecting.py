@@ -18,8 +18,9 @@ from torchtubes.batch.task import Task
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.io.video.paths import longest_series
 from torchtubes.learning.detector import Detector
-from torchtubes.learning.linking import link_shot
+from torchtubes.learning.linking import link_leftovers, link_shot
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
+from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.scanning import LONGEST_STEP_SECONDS, scan
 from torchtubes.learning.teaching import STILL_TUBES
 from torchtubes.learning.tracks import Tracks
@@ -33,15 +34,14 @@ _SAMPLED_IMAGES = 32
 class VideoDetector(nn.Module):
     """A ``Detector`` that is called as a ``TubeExtractor`` is."""
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, patches: int | None = None) -> None:
         super().__init__()
         self.detector, self.compiler = detector.eval(), None
+        self.patches = patches  # None leaves the choice to each video
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], patches: int | None = None) -> Self:
-        detector = Detector.load(path)
-        detector.patches = patches or detector.patches
-        return cls(detector)
+        return cls(Detector.load(path), patches)
 
     def compile(self, **options: Any) -> Self:  # type: ignore[override]
         self.compiler = Compiler(**options)  # type: ignore[assignment]
@@ -54,7 +54,7 @@ class VideoDetector(nn.Module):
             "detector": description.id,
             "group_names": description.group_names,
             "rejected_groups": [number for number, rejected in enumerate(description.rejected) if rejected],
-            "patches": self.detector.patches,
+            "patches": self.patches,
         }
 
     @torch.no_grad()
@@ -62,14 +62,15 @@ class VideoDetector(nn.Module):
         reading, network = Reading(open_video(source, or_photograph=True, **span)), self.detector.network
         # Images with no clock may be minutes apart.
         step = LONGEST_STEP_SECONDS if reading.video.info.fps else 0.0
+        patches = self.patches or choose_patches(reading.video, network, self.detector.patches)
         with compiling(self.compiler):
-            shots = scan(reading, network, self.detector.patches, progress, longest_step_seconds=step)
+            shots = scan(reading, network, patches, progress, longest_step_seconds=step)
         frames = torch.tensor(reading.indices)
-        tracks = Tracks.join([link_shot(shot, frames) for shot in shots])
+        tracks = Tracks.join([link(shot, frames) for shot in shots for link in (link_shot, link_leftovers)])
         tubes = tubes_of(tracks, network.groups, reading, self.describe() | span)
         rejected = tubes.keep.new_tensor([self.detector.description.rejected[n] for n in tubes.groups.values()])
         tubes, _ = ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)
-        return replace(tubes, settings=tubes.settings | {STILL_TUBES: tubes.ids.tolist()})
+        return replace(tubes, settings=tubes.settings | {STILL_TUBES: tubes.ids.tolist(), SEARCHED_PATCHES: patches})
 
 
 @dataclass(frozen=True, kw_only=True)

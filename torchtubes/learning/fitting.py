@@ -1,4 +1,4 @@
-"""Training the head on views."""
+"""Training the heads on views."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,13 @@ from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
-from torchtubes.learning.ground import sure_ground
-from torchtubes.learning.head import Head
+from torchtubes.learning.ground import with_sure_ground
+from torchtubes.learning.head import Committee
 from torchtubes.learning.loss import losses
 from torchtubes.learning.network import head_precision
 from torchtubes.learning.views import read_views
 
+_HEADS = 3
 _BATCH = 16  # views
 _LEARNING_RATE, _WEIGHT_DECAY = 3e-3, 0.05
 _WARM_UP, _FULL_DOUBT = 0.15, 0.5  # shares of the steps
@@ -30,7 +31,7 @@ def fit_head(
     seed: int,
     checkpoint: Path,
     progress: Callable[[int], None],
-) -> Head:
+) -> Committee:
     """Goes on from ``checkpoint`` if it exists, and gives the same head as an unbroken run.
 
     Args:
@@ -39,7 +40,8 @@ def fit_head(
     device, precision = backbone.mean.device, head_precision(backbone)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        head = Head(backbone.channels).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        head = Committee(backbone.channels, _HEADS)
+    head.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     first = 0
     if checkpoint.exists():
@@ -50,13 +52,14 @@ def fit_head(
 
     for step in range(first, steps):
         generator, done = torch.Generator().manual_seed(hash((seed, step)) % 2**32), (step + 1) / steps
-        rows = torch.randint(len(files), (_BATCH,), generator=generator, device="cpu")
-        views = read_views([files[row] for row in rows.tolist()], device)
-        views = views._replace(tokens=views.tokens.to(precision))
-        kept = torch.rand(_BATCH, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
-        cells = head(views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens), views.frames)
-        targets = views.targets._replace(ground=sure_ground(views, test))
-        torch.stack([*losses(cells, targets, doubt=min(1.0, done / _FULL_DOUBT)).values()]).sum().backward()
+        for member in head.members:  # each draws its own views
+            rows = torch.randint(len(files), (_BATCH,), generator=generator, device="cpu")
+            views = read_views([files[row] for row in rows.tolist()], device)
+            views = views._replace(tokens=views.tokens.to(precision))
+            kept = torch.rand(_BATCH, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
+            cells = member(views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens), views.frames)
+            targets = with_sure_ground(views, test).targets
+            torch.stack([*losses(cells, targets, doubt=min(1.0, done / _FULL_DOUBT)).values()]).sum().backward()
 
         optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(done / _WARM_UP, math.cos(done * math.pi / 2) ** 2)
         optimizer.step()

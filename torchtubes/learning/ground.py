@@ -4,7 +4,7 @@ A parked car has no box, and a head would learn that parked cars are background.
 for that distinction, so what it takes for an object is left out of the loss.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 import torch.nn.functional as F
@@ -15,15 +15,26 @@ from torchtubes.learning.loss import box_weights
 from torchtubes.learning.network import apply_test
 from torchtubes.learning.views import Views
 
-_RIDGE = 1.0
+# A test that is fitted to few videos can tell their boxed cars from their other cars, unless it is held back more.
+_RIDGE_OF_ONE_VIDEO, _LEAST_RIDGE = 16.0, 1.0
+_REFITS = 2
 _SURELY_GROUND = -0.4  # where objects score 1 and ground -1. From 0 up, ground counts for nothing
 
 
-def fit_object_test(batches: Iterable[Views]) -> Tensor:
-    """Ridge regression, in which all objects weigh as much as all ground. Returns weights and a bias: Tensor[C + 1]."""
+def fit_object_test(batches: Callable[[], Iterable[Views]], videos: int) -> Tensor:
+    """Returns weights and a bias (Tensor[C + 1]). Where a crowd fills the ground, each refit leaves out more of it."""
+    ridge = max(_LEAST_RIDGE, _RIDGE_OF_ONE_VIDEO / videos)
+    test = _regress(batches(), ridge)
+    for _ in range(_REFITS):
+        test = _regress((with_sure_ground(views, test) for views in batches()), ridge)
+    return test
+
+
+def _regress(batches: Iterable[Views], strength: float) -> Tensor:
+    """Ridge regression, in which all objects weigh as much as all ground."""
     moments = sum((_moments(views) for views in batches), torch.zeros(()))  # [object or ground, C + 1, C + 1]
     moments = moments / moments[:, -1:, -1:].clamp(min=1e-6)
-    ridge = _RIDGE * torch.eye(moments.shape[1], device=moments.device)
+    ridge = strength * torch.eye(moments.shape[1], device=moments.device)
     ridge[-1, -1] = 0
     return torch.linalg.solve(moments.sum(0) + ridge, moments[0, -1] - moments[1, -1])
 
@@ -34,7 +45,8 @@ def _moments(views: Views) -> Tensor:
     return (tokens.T * weights[:, None]) @ tokens
 
 
-def sure_ground(views: Views, test: Tensor) -> Tensor:
-    """``views.targets.ground``, less what looks like an object."""
-    scores = F.interpolate(apply_test(views.tokens, test), scale_factor=2, mode="bilinear")[:, 0]
-    return views.targets.ground * (scores / _SURELY_GROUND).clamp(0, 1).masked_fill(views.complete[:, None, None], 1)
+def with_sure_ground(views: Views, test: Tensor) -> Views:
+    """The ``views``, with what looks like an object taken out of their ground."""
+    scores = F.interpolate(apply_test(views.tokens.float(), test), scale_factor=2, mode="bilinear")[:, 0]
+    sure = (scores / _SURELY_GROUND).clamp(0, 1).masked_fill(views.complete[:, None, None], 1)
+    return views._replace(targets=views.targets._replace(ground=views.targets.ground * sure))

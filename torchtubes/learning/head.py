@@ -67,6 +67,18 @@ class Head(nn.Module):
         return Cells(output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], 3))
 
 
+class Committee(nn.Module):
+    """Heads that were trained apart. Each takes other scenery for an object, so their mean errs less than any."""
+
+    def __init__(self, token_channels: int, count: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(Head(token_channels) for _ in range(count))
+
+    def forward(self, tokens: Tensor, frames: Tensor) -> Cells:
+        answers = [head(tokens, frames) for head in self.members]
+        return Cells(*(torch.stack(parts).mean(0) for parts in zip(*answers, strict=True)))
+
+
 def peaks(cells: Cells, count: int) -> tuple[Tensor, Tensor]:
     """The boxes (Tensor[B, N, 4]) and scores (Tensor[B, N]) of up to ``count`` cells that beat their neighbours."""
     scores = cells.logits.sigmoid()[:, None]

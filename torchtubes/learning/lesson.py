@@ -1,4 +1,4 @@
-"""From a collection of results to its detector: choose views, train the head on them, and find the groups."""
+"""From a collection of results to its detector: choose views, train the heads on them, and find the groups."""
 
 import hashlib
 import os
@@ -16,14 +16,16 @@ from torchtubes.appearance.dino import DinoTokens
 from torchtubes.errors import InputError
 from torchtubes.io.labels import StoredVideo
 from torchtubes.io.results import locate_video
+from torchtubes.learning.collages import make_collages
+from torchtubes.learning.cuts import cut_views
 from torchtubes.learning.detector import identify
 from torchtubes.learning.fitting import fit_head
 from torchtubes.learning.ground import fit_object_test
 from torchtubes.learning.groups import find_groups
 from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.storage import Description
+from torchtubes.learning.storage import FORMAT, Description
 from torchtubes.learning.teaching import Teaching
-from torchtubes.learning.views import make_views, read_examples, read_views
+from torchtubes.learning.views import read_examples, read_views
 from torchtubes.progress import progress_bar
 from torchtubes.version import __version__
 
@@ -88,7 +90,7 @@ def plan_lesson(
     steps = steps or max(views, _MIN_STEPS)
     random.Random(seed).shuffle(sources)
     sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
-    digest.update(f"{views} {steps} {seed} {__version__}".encode())
+    digest.update(f"{views} {steps} {seed} {FORMAT} {__version__}".encode())
     return Lesson(sources=sources, views=views, steps=steps, seed=seed % 2**32, digest=digest.hexdigest()[:16])
 
 
@@ -105,7 +107,7 @@ def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[D
             numbers = range(place, lesson.views, len(lesson.sources))
             seeds = {work / f"{number}.safetensors": hash((lesson.seed, number)) % 2**32 for number in numbers}
             try:
-                make_views(Teaching.of(source.stored.load()), source.video, seeds, backbone, progress)
+                cut_views(Teaching.of(source.stored.load()), source.video, seeds, backbone, progress)
             except InputError as error:
                 progress.print(f"Not learning from all of {source.stored.name}: {error}")
             files.append([file for file in seeds if file.exists()])
@@ -118,10 +120,14 @@ def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[D
     pooled = torch.cat([pooled for pooled, _ in examples])
     groups, group_names = find_groups(pooled, weights, names, torch.Generator().manual_seed(lesson.seed))
 
+    views = [file for own in files for file in own]
+    test = fit_object_test(lambda: (read_views([view], backbone.mean.device) for view in views), len(examples))
+    with progress_bar("Making collages", len(views)) as progress:
+        collages = [
+            file for own in files for file in make_collages(own, views, test.cpu(), backbone, lesson.seed, progress)
+        ]
     with progress_bar("Training", lesson.steps) as progress:
-        views = [file for own in files for file in own]
-        test = fit_object_test(read_views([view], backbone.mean.device) for view in views)
-        head = fit_head(views, backbone, test, lesson.steps, lesson.seed, work / "checkpoint.pt", progress)
+        head = fit_head(views + collages, backbone, test, lesson.steps, lesson.seed, work / "checkpoint.pt", progress)
     network = DetectorNetwork(backbone, head, groups).eval()
     usual = (pooled.to(test.device) @ test[:-1] + test[-1]).median()
     network.object_test = test / usual.clamp(min=_LEAST_USUAL)

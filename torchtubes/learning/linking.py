@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.scanning import Look
+from torchtubes.learning.scanning import Look, Seen
 from torchtubes.learning.tracks import Tracks, best_overlaps, row_means
-from torchtubes.ops.boxes import centres, sides
+from torchtubes.ops.boxes import area, centres, sides
+from torchtubes.samples import DOUBTFUL_SCORE
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
@@ -15,24 +16,28 @@ from torchtubes.unsure import fill_gaps
 
 _MIN_LINKED = 0.2  # the score of a box that motion does not confirm
 _MAX_GAP, _MAX_COST = 12, 4.5  # in looks
+_LEFTOVER_GAP, _LEFTOVER_COST = 3, 10.0
+_PERSISTENT = 3  # sightings
 _LOOK_WEIGHT = 0.7  # where all objects are alike, their looks are mostly noise
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
 # Log-odds for each unit of a term.
-_WEIGHTS = {"bias": -2.9, "score": 8.0, "moving": 1.5, "sightings": 0.5}
+_WEIGHTS = {"bias": -2.9, "score": 8.0, "moving": 2.2, "sightings": 0.5, "staying": -1.2, "smallness": -2.0}
+_EXPECTED_MOTION = 0.2  # where motion has been asked, less support than this counts against a track
 _SURE_SIGHTINGS = 20  # more say nothing new
+_CLEAR_PATCHES = 1.5  # across an object. A smaller one is hard to tell from a speck, unless it moves
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's mean
 
 
-def sightings_of(looks: list[Look]) -> SparseBoxes:
-    """Their rows are places in ``looks``."""
-    times = torch.repeat_interleave(torch.tensor([len(look.scores) for look in looks]))
-    boxes, scores = torch.cat([look.boxes for look in looks]), torch.cat([look.scores for look in looks])
-    return SparseBoxes(times, torch.tensor([look.row for look in looks])[times], boxes, scores)
+def _listed(shot: list[Look], parts: list[Seen]) -> tuple[SparseBoxes, Tensor]:
+    """The boxes of ``parts``, one for each look, with places in ``shot`` for rows. Also returns their looks."""
+    times = torch.repeat_interleave(torch.tensor([len(part.scores) for part in parts]))
+    boxes, scores, looks = map(torch.cat, zip(*parts, strict=True))
+    return SparseBoxes(times, torch.tensor([look.row for look in shot])[times], boxes, scores), looks
 
 
 def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
     """Links one shot's boxes. One that meets a box of ``moving``, which motion found, is surer by its score."""
-    seen, looks = sightings_of(shot), torch.cat([look.looks for look in shot])
+    seen, looks = _listed(shot, [look.objects for look in shot])
     moves = torch.zeros_like(seen.box_scores)
     if moving is not None:
         theirs, confirmed = best_overlaps(moving, seen)
@@ -44,12 +49,19 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
     tracks = link_detections(detections, _MAX_GAP, _MAX_COST) if len(seen) else seen.rows
     counts = tracks.bincount()
     moves, looks = (row_means(values, tracks, len(counts)) for values in (moves, looks))
+    size = row_means(area(seen.boxes).sqrt(), tracks, len(counts)).clamp(min=1e-3)
+    travelled = (_travel(seen.boxes, tracks, len(counts)) / size).clamp(max=1)
+    # Specks drift too, so a track's own travel speaks for a small object only where motion has not been asked.
+    unmoved = 1 - (travelled if moving is None else moves)
     terms = {
         "bias": torch.ones(len(counts)),
         "score": row_means(seen.box_scores, tracks, len(counts)),
-        "moving": moves,
+        "moving": moves if moving is None else moves - _EXPECTED_MOTION,
         # Few sightings count against a track only as far as the shot had room for more.
         "sightings": (counts / min(len(shot), _SURE_SIGHTINGS)).clamp(max=1).log(),
+        # Scenery that the detector mistakes for an object stays where it is.
+        "staying": (1 - moves) * (counts > 1) * (1 - travelled),
+        "smallness": unmoved * (_CLEAR_PATCHES * shot[0].patch / size).log().clamp(min=0),
     }
     odds = torch.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum(0)
     box_scores = (odds[tracks] + _BOX_WEIGHT * (seen.box_scores - terms["score"][tracks])).sigmoid()
@@ -58,7 +70,30 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
     known, times = _steadied(SparseBoxes(tracks, seen.columns, seen.boxes, box_scores)[order]), seen.rows[order]
     seconds = torch.tensor([look.seconds for look in shot])[times]
     filled = fill_gaps(known, frames, (times.diff() == 1) | (seconds.diff() <= _MAX_FILLED_SECONDS))
-    return Tracks(SparseBoxes.concatenate([known, filled]), odds.sigmoid(), looks)
+    scores = odds.sigmoid().clamp(min=DOUBTFUL_SCORE * _persists(counts, shot))
+    return Tracks(SparseBoxes.concatenate([known, filled]), scores, looks)
+
+
+def link_leftovers(shot: list[Look], frames: Tensor) -> Tracks:
+    """Doubtful tracks of what looks like the objects and has no box. Their shapes waver, so links are loose."""
+    seen, looks = _listed(shot, [look.leftovers for look in shot])
+    detections = Detections(seen.rows, seen.boxes, seen.box_scores, 0 * looks, None)
+    tracks = link_detections(detections, _LEFTOVER_GAP, _LEFTOVER_COST) if len(seen) else seen.rows
+    counts, known = tracks.bincount(), replace(seen, rows=tracks)[tracks.argsort(stable=True)]
+    boxes = SparseBoxes.concatenate([known, fill_gaps(known, frames)])
+    return Tracks(boxes, DOUBTFUL_SCORE * _persists(counts, shot), row_means(looks, tracks, len(counts)))
+
+
+def _persists(counts: Tensor, shot: list[Look]) -> Tensor:
+    """Whether each track is seen so often that it may be an object, whatever else speaks against it."""
+    return counts >= min(len(shot), _PERSISTENT)
+
+
+def _travel(boxes: Tensor, tracks: Tensor, count: int) -> Tensor:
+    """The diagonal of the rectangle that each track's centres span."""
+    ends = torch.cat([centres(boxes), -centres(boxes)], 1)
+    ends = ends.new_zeros(count, 4).scatter_reduce(0, tracks[:, None].expand(-1, 4), ends, "amax", include_self=False)
+    return (ends[:, :2] + ends[:, 2:]).norm(dim=1)
 
 
 def _steadied(boxes: SparseBoxes) -> SparseBoxes:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.learning.groups import Groups, pool_tokens
-from torchtubes.learning.head import Cells, Head, peaks
+from torchtubes.learning.head import Cells, Committee, peaks
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides, take
 from torchtubes.runtime.hot import hot
 
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 class DetectorNetwork(nn.Module):
     object_test: Tensor  # [C + 1]: weights and a bias that give about 1 on the tokens of the kinds that move
 
-    def __init__(self, backbone: DinoTokens, head: Head, groups: Groups) -> None:
+    def __init__(self, backbone: DinoTokens, head: Committee, groups: Groups) -> None:
         super().__init__()
         self.backbone, self.head, self.groups = backbone, head, groups
         self.register_buffer("object_test", F.pad(backbone.mean.new_zeros(backbone.channels), (0, 1), value=1.0))

@@ -11,6 +11,7 @@ from torchtubes.io.labels import CorrectedVideo
 from torchtubes.learning.combining import combine
 from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
+from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.scanning import Look, scan
 from torchtubes.learning.teaching import STILL_TUBES, Teaching
 from torchtubes.learning.tracks import Tracks, is_covered, partners, row_means
@@ -39,7 +40,8 @@ def relabel(
     progress: Callable[[int], None],
 ) -> Tubes:
     video, old = teaching.video, teaching.video.tubes
-    shots = scan(reading, network, settings["patches"], progress, given=lambda number: _in_frame(old, number).boxes)
+    patches = choose_patches(reading.video, network, settings["patches"])
+    shots = scan(reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
     frames = torch.tensor(reading.indices)
     earlier = _earlier_tracks(video, shots, frames)
     is_settled = old.keep.new_tensor([i in video.verdicts or i in video.handmade for i in old.ids.tolist()])
@@ -54,8 +56,9 @@ def relabel(
     tubes, new_ids = ranked(tubes_of(tracks, network.groups, reading, settings), wanted)
     copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
     moves = is_covered(tubes.sparse, earlier.boxes_of(~is_guess & (earlier.scores >= KEEP_SCORE)))
-    still = tubes.ids[row_means(moves.float(), tubes.sparse.rows, len(tubes)) < _MOVING_SHARE].tolist()
-    return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still})
+    is_still = row_means(moves.float(), tubes.sparse.rows, len(tubes)) < _MOVING_SHARE
+    still = tubes.ids[is_still | (tubes.scores <= DOUBTFUL_SCORE)].tolist()  # a leftover may enclose what moves
+    return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still, SEARCHED_PATCHES: patches})
 
 
 def decisions_on(tubes: Tubes, teaching: Teaching) -> dict[str, Any]:
@@ -111,16 +114,21 @@ def _allowed(found: Tracks, settled: Tracks, unsettled: Tracks, complete: Tensor
     """The boxes that repeat no settled tube, follow no rejected one, and add nothing to a ``complete`` frame."""
     # What was doubtful was painted out, so the person who completed a frame has not seen it.
     boxes, doubtful = found.boxes, (unsettled.scores >= DOUBTFUL_SCORE) & (unsettled.scores < KEEP_SCORE)
-    barred = complete[boxes.columns] & ~is_covered(boxes, unsettled.boxes_of(doubtful))
+    refuted = complete[boxes.columns] & ~is_covered(boxes, unsettled.boxes_of(doubtful))
 
     # An object is seldom two: a track that mostly follows a settled tube adds nothing in that tube's frames.
     objects, length = settled.boxes_of(settled.scores >= DOUBTFUL_SCORE), len(complete)
     partner, times = partners(boxes, objects, len(found.scores))
     is_taken = torch.isin(partner[boxes.rows] * length + boxes.columns, objects.rows * length + objects.columns)
-    barred |= is_taken & (2 * times > found.lengths)[boxes.rows]
+    barred = refuted | (is_taken & (2 * times > found.lengths)[boxes.rows])
 
     # Rejecting a duplicate leaves its object to the other tube.
     rejected = settled.boxes_of(settled.scores < DOUBTFUL_SCORE)
     rejected = rejected[~overlaps_any(rejected, unsettled.boxes_of(unsettled.scores >= KEEP_SCORE), REPEAT_IOU)]
     barred |= (2 * partners(boxes, rejected, len(found.scores))[1] > found.lengths)[boxes.rows]
+
+    # A doubt that a person has answered goes whole, or an export would paint its gaps.
+    answered = row_means((refuted & ~is_covered(boxes, objects)).float(), boxes.rows, len(found.scores)) > 0
+    answered |= row_means(is_covered(boxes, rejected).float(), boxes.rows, len(found.scores)) > 0.5
+    barred |= (answered & (found.scores < KEEP_SCORE))[boxes.rows]
     return boxes[~(barred | overlaps_any(boxes, objects, REPEAT_IOU) | overlaps_any(boxes, rejected, REPEAT_IOU))]

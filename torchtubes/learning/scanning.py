@@ -8,11 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.appearance.dino import patch_size
-from torchtubes.learning.network import DetectorNetwork
-from torchtubes.ops.boxes import iou
+from torchtubes.appearance.dino import PATCH, patch_size
+from torchtubes.learning.leftovers import find_leftovers
+from torchtubes.learning.network import DetectorNetwork, Found
+from torchtubes.ops.boxes import area, iou
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite
+from torchtubes.samples import DOUBTFUL_SCORE
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stream import Step, compare_frames, skip_still_frames
 
@@ -27,15 +29,21 @@ _STAYS_PUT = 0.8  # IoU
 _MIN_OVERLAP = 0.5  # the mean IoU from one look to the next, below which boxes cannot be linked or interpolated well
 
 
+class Seen(NamedTuple):
+    boxes: Tensor  # [N, 4], in source pixels
+    scores: Tensor  # [N]
+    looks: Tensor  # [N, C]
+
+
 class Look(NamedTuple):
     """What the detector sees in one frame, on the CPU."""
 
     row: int  # the frame's place among those that were read
     number: int
     seconds: float
-    boxes: Tensor  # [N, 4], in source pixels
-    scores: Tensor  # [N]
-    looks: Tensor  # [N, C]
+    patch: float  # the side of one, in source pixels
+    objects: Seen
+    leftovers: Seen
     given_looks: Tensor  # [M, C]: of the boxes that were asked about
 
 
@@ -56,24 +64,30 @@ def scan(
     info, device = reading.video.info, network.backbone.mean.device
     reading.size = rows, columns = patch_size(info.height, info.width, patches)
     growth = torch.tensor([columns / info.width, rows / info.height] * 2, device=device)
+    patch = PATCH * info.width / columns
 
     def frames() -> Iterator[Frame]:
         for part in feed([reading], device):
             yield from part
             progress(len(part))
 
+    def sightings(tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Seen]:
+        batch = Seen((boxes / growth).cpu(), scores.cpu(), network.looks(tokens, boxes).cpu())
+        return [Seen(*(values[row, kept] for values in batch)) for row, kept in enumerate(batch.scores > MIN_SCORE)]
+
     def look_at(chosen: list[Frame]) -> Iterator[Look]:
         for start in range(0, len(chosen), _CHUNK[device.type]):
             part = chosen[start : start + _CHUNK[device.type]]
             pixels = pad_for_compiler(torch.stack([frame.pixels for frame in part]), _CHUNK[device.type])
             found = run_finite(network, "detector", pixels)
-            asked = [given(frame.number) for frame in part]
+            found = Found(*(values[: len(part)] for values in found))
+            asked, leftovers = [given(frame.number) for frame in part], find_leftovers(found, network.object_test)
             padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth
-            tokens, boxes, scores = (values[: len(part)] for values in (found.tokens, found.boxes, found.scores))
-            seen = boxes / growth, scores, network.looks(tokens, boxes), network.looks(tokens, padded)
-            for frame, own, *values in zip(part, asked, *(values.cpu() for values in seen), strict=True):
-                boxes, scores, looks = (column[values[1] > MIN_SCORE] for column in values[:3])
-                yield Look(frame.row, frame.number, frame.seconds, boxes, scores, looks, values[3][: len(own)].clone())
+            given_looks = network.looks(found.tokens, padded).cpu()
+            clear = sightings(found.tokens, found.boxes, found.scores)
+            vague = sightings(found.tokens, leftovers, DOUBTFUL_SCORE * (area(leftovers) > 0))
+            for frame, own, looks, objects, others in zip(part, asked, given_looks, clear, vague, strict=True):
+                yield Look(frame.row, frame.number, frame.seconds, patch, objects, others, looks[: len(own)].clone())
 
     shots: list[list[Look]] = []
     steps = skip_still_frames(compare_frames(frames(), _COMPARED_AT_ONCE), _MAX_SKIP_SECONDS)
@@ -117,7 +131,8 @@ def _look_often_enough(
 
 def _overlap(looks: list[Look]) -> float:
     """How well the clear boxes of each look are matched in the next. Those that stay put say nothing of the rest."""
-    overlaps = [iou(now.boxes[now.scores > _CLEAR_SCORE, None], then.boxes) for now, then in pairwise(looks)]
+    pairs = pairwise(look.objects for look in looks)
+    overlaps = [iou(now.boxes[now.scores > _CLEAR_SCORE, None], then.boxes) for now, then in pairs]
     matches = torch.cat([torch.zeros(0), *(F.pad(overlap, (0, 1)).amax(1) for overlap in overlaps)])
     moving = matches[matches < _STAYS_PUT]
     return float(moving.mean()) if len(moving) >= len(looks) / 2 else 1.0

@@ -1,7 +1,8 @@
 """The detector's file: all its weights as safetensors, and in their metadata, what is needed to use them."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 import torch
 from pydantic import BaseModel, Field, model_validator
@@ -12,15 +13,16 @@ from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import WeightsError
 from torchtubes.learning.groups import Groups
-from torchtubes.learning.head import Head
+from torchtubes.learning.head import Committee
 from torchtubes.learning.network import DetectorNetwork
 
 FILE_NAME = "detector.safetensors"
+FORMAT: Final = 2
 _KEY = "torchtubes"
 
 
 class Description(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = FORMAT
     id: str  # by which results and reviews know the detector's groups
     patches: Annotated[int, Field(gt=0)]
     attention_heads: Annotated[int, Field(gt=0)]
@@ -59,6 +61,9 @@ def load_network(path: Path) -> tuple[DetectorNetwork, Description]:
     from timm.models.vision_transformer import VisionTransformer  # which takes seconds
 
     description, state = read_description(path), load_file(path)
+    if description.format == 1:  # it has a single head
+        state = {re.sub(r"^head\.", "head.members.0.", name): tensor for name, tensor in state.items()}
+        description = description.changed(format=FORMAT)
     try:
         _, positions, channels = state["backbone.network.pos_embed"].shape
         blocks = sum(name.endswith("attn.qkv.weight") for name in state)
@@ -74,7 +79,8 @@ def load_network(path: Path) -> tuple[DetectorNetwork, Description]:
                 dynamic_img_size=True,
             )
             groups = Groups(channels, len(description.group_names))
-            network = DetectorNetwork(DinoTokens(transformer, blocks), Head(channels), groups)
+            head = Committee(channels, sum(name.endswith(".output.bias") for name in state))
+            network = DetectorNetwork(DinoTokens(transformer, blocks), head, groups)
         network.load_state_dict({name: tensor.clone() for name, tensor in state.items()}, assign=True)
     except (KeyError, RuntimeError, AssertionError) as error:
         raise _not_a_detector(path) from error

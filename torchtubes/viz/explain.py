@@ -57,7 +57,9 @@ def render_explanation(tubes: Tubes, video: VideoSource, path: Path) -> None:
         span = {name: settings[name] for name in ("start_seconds", "end_seconds", "stride")}
         extractor(video, explain=save, **span)
         if not files:
-            raise InputError(f"{path.name}: there is nothing to explain, as no shot has two frames.")
+            raise InputError(
+                f"{path.name}: there is nothing to explain, as nothing changes, or no shot has two frames."
+            )
         write_mp4(path, ((number / _FPS, np.asarray(Image.open(file))) for number, file in enumerate(files)), fps=_FPS)
 
 
