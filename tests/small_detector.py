@@ -46,5 +46,8 @@ class InProcess:
 
     close = start
 
-    def run(self, job, progress):
-        return self.task.run(self.held, job, progress)
+    def weigh(self, job):
+        return self.task.weigh(self.held, job)
+
+    def run(self, jobs, progress):
+        return self.task.run(self.held, jobs, progress)

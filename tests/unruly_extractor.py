@@ -25,12 +25,16 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-@dataclass
+@dataclass(eq=False)
 class Unruly:
-    """Notes each video that it starts in ``log/NAME``, as a line with its rank and process id."""
+    """Notes each video that it starts in ``log/NAME``, as a line with its rank and process id.
+
+    Videos that come together are noted in ``log/groups``.
+    """
 
     log: Path
     weights: str = "abc"
+    shared_frames: int = 0
 
     def to(self, device):
         return self
@@ -39,9 +43,13 @@ class Unruly:
         return {"weights": {"net": self.weights}}
 
     def __call__(self, path, *, progress, decoder, **span):
+        self.log.mkdir(exist_ok=True)
+        if isinstance(path, list):
+            with (self.log / "groups").open("a") as file:
+                print("+".join(Path(item).stem for item in path), file=file)
+            return [self(item, progress=progress, decoder=decoder, **span) for item in path]
         name = Path(path).stem
         first_try = not (self.log / name).exists()
-        self.log.mkdir(exist_ok=True)
         with (self.log / name).open("a") as file:
             file.write(f"{os.environ.get('RANK', 0)} {os.getpid()}\n")
         self._misbehave(name, first_try)

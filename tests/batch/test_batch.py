@@ -38,8 +38,8 @@ def videos(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*inputs, weights="abc", device="cpu", **options):
-        build = partial(Unruly, tmp_path / "log", weights)
+    def run(*inputs, weights="abc", shared_frames=0, device="cpu", **options):
+        build = partial(Unruly, tmp_path / "log", weights, shared_frames)
         task = Task(build=build, out=tmp_path / "out")
         return run_batch([str(item) for item in inputs], task, torch.device(device), **options)
 
@@ -156,7 +156,7 @@ def test_a_read_only_folder_is_noticed_before_the_work(tmp_path, videos, monkeyp
 
     job = Job(str(videos("a.mp4") / "a.mp4"), "a")
     monkeypatch.setattr(Path, "write_bytes", refuse)
-    outcome = Task(build=Unruly, out=tmp_path / "out").run(Unruly(tmp_path / "log"), job, print)
+    [outcome] = Task(build=Unruly, out=tmp_path / "out").run(Unruly(tmp_path / "log"), [job], print)
     assert outcome.stops_run and "Read-only" in outcome.detail
     assert not (tmp_path / "log").exists()
 
@@ -232,6 +232,24 @@ def test_workers_overlap_and_a_video_that_lacked_memory_gets_a_turn_alone(tmp_pa
     summary = run(videos("crowded.mp4", "greedy.mp4", "wait-for-z.mp4", "z.mp4"), workers=2)
     assert results(tmp_path).keys() == {"crowded", "wait-for-z", "z"}
     assert len(summary.failures) == 1 and "greedy.mp4 ran out of memory" in summary.failures[0]
+
+
+def test_short_videos_are_extracted_together_and_long_ones_alone(tmp_path, videos, run):
+    folder = videos(*(f"{name}.mp4" for name in "abcdfg"))
+    write_clip(folder / "e.mp4", range(12))
+    run(folder / "b.mp4")
+    assert str(run(folder, shared_frames=10)) == "6 extracted, 1 up to date, 0 failed"
+    assert (tmp_path / "log" / "groups").read_text().split() == ["a+c", "f+g"]
+    assert results(tmp_path) == {name: f"videos/{name}.mp4" for name in "abcdefg"}
+
+
+def test_a_bad_video_does_not_fail_those_that_shared_its_batch(tmp_path, videos, run):
+    folder = videos("a.mp4", "greedy.mp4", "h.mp4", "i.mp4", "j.mp4", "k/crash.mp4", "x.mp4")
+    (folder / "corrupt.mp4").write_text("not a video")
+    summary = run(folder, shared_frames=10)
+    assert (tmp_path / "log" / "groups").read_text().split() == ["greedy+h+i", "j+x+crash"]
+    assert results(tmp_path).keys() == {"a", "h", "i", "j", "k/crash", "x"}  # it crashes only once
+    assert [Path(failure.split()[0]).name for failure in summary.failures] == ["corrupt.mp4", "greedy.mp4"]
 
 
 def test_only_old_temporary_files_are_removed(tmp_path, videos, run):

@@ -37,7 +37,7 @@ def extract(tmp_path, out):
     def extract(video, weights="abc", replace_reviewed=False, **span):
         task = Task(build=None, out=out, selection=Selection(**span), replace_reviewed=replace_reviewed)
         (job,) = assign_names([Job(str(video), video.stem)], out, task.request)
-        return task.run(Unruly(tmp_path / "log", weights), job, lambda _: None).status
+        return task.run(Unruly(tmp_path / "log", weights), [job], lambda _: None)[0].status
 
     return extract
 

@@ -67,6 +67,20 @@ def test_a_list_gives_the_tubes_of_single_calls(device):
     assert extractor([]) == []
 
 
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_short_clips_and_shots_share_batches_and_keep_their_own_tubes(preset, untrained_weights, device):
+    flow, lengths = InverseSearchFlow(), []
+    flow.register_forward_pre_hook(lambda _, inputs: lengths.append(len(inputs[0])))
+    extractor = TubeExtractor(preset, flow=flow, features="hog", weights=untrained_weights).to(device)
+    extractor.chunk_frames = 32
+    two_shots = torch.cat([clip(6, seed=1), 255 - clip(5, seed=2).flip(2)])
+    clips = [clip(8), two_shots, clip(7, width=96)]
+    together = extractor(clips)
+    assert sorted(lengths) == [7, 8 + 6 + 5]  # the last clip has another working size
+    for tubes, frames in zip(together, clips, strict=True):
+        assert_same_tubes(tubes, extractor(frames, explain=lambda _: None), pixels=0.5)  # which shares nothing
+
+
 def test_grey_frames_may_be_an_expanded_view(device):
     extractor, frames = TubeExtractor("offline").to(device), clip()[:, :1].expand(-1, 3, -1, -1)
     assert_same_tubes(extractor(frames), extractor(frames.contiguous()), pixels=0.5)
@@ -84,6 +98,13 @@ def test_on_a_gpu_only_the_stages_known_to_be_light_take_a_whole_window(monkeypa
     assert (TubeExtractor("offline").chunk, TubeExtractor("offline", memory_budget_gb=1).chunk) == (192, 50)
     assert TubeExtractor("offline", proposals=torch.nn.Identity()).chunk == 32
     assert TubeExtractor("offline").compile().chunk == 32
+
+
+def test_batches_are_shared_only_on_a_gpu_and_by_our_own_methods(monkeypatch):
+    assert TubeExtractor("offline").shared_frames == 0
+    monkeypatch.setattr(TubeExtractor, "device", torch.device("cuda"))
+    assert TubeExtractor("offline").shared_frames == 192
+    assert TubeExtractor("offline", method=torchtubes.Method()).shared_frames == 0
 
 
 def test_a_flow_of_unknown_size_keeps_to_the_budget_in_a_larger_chunk():

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from torchtubes.runtime.sharing import side_by_side
 from torchtubes.tracking.association import Detections, link_detections
 
 
@@ -23,6 +24,13 @@ def test_two_like_objects_keep_their_tracks_through_a_merge(device):
         lambda t: not apart(t) and (35, 0, 32, 32, 0.5),
     ]
     assert link(objects, device=device) == [[0], [1], [2]]
+
+
+def test_shots_that_are_linked_together_keep_their_own_tracks_and_longest_gap():
+    walker = lambda t: not 10 <= t < 18 and (2 * t, 0, 15, 30, 0.5)  # noqa: E731
+    follower = lambda t: t < 9 and (60 + 2 * t, 0, 15, 30, 0.5)  # noqa: E731
+    shots = [([walker], 20), ([follower], 20), ([], 20), ([walker], 5)]
+    assert side_by_side(lambda shot: link(shot[0], max_gap=shot[1]), shots) == [[[0]], [[0]], [], [[0, 1]]]
 
 
 def test_leaps_of_more_than_a_box_are_linked_by_colour():

@@ -275,6 +275,29 @@ def test_stream_skips_a_corrupt_video_but_never_ends_empty_in_silence(videos):
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
+class Together(Replay):
+    """Takes lists of up to two videos, and notes the names of each call's."""
+
+    shared_frames = 2 * FRAMES
+
+    def forward(self, videos, **_):
+        many = isinstance(videos, list)
+        self.calls.append("+".join(Path(video).stem for video in (videos if many else [videos])))
+        if many and self.calls[-1] in self.failing:
+            raise InputError("One of them is damaged.")
+        return [Replay()(video) for video in videos] if many else Replay()(videos)
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize(("failing", "calls"), [([], ["a+b", "c"]), (["a+b"], ["a+b", "a", "b+c"])])
+def test_stream_extracts_short_videos_together_and_alone_if_that_fails(videos, background, failing, calls):
+    extractor = Together()
+    extractor.failing = failing
+    found = [target["boxes"].tolist() for _, target in TubeStream(videos, extractor, background=background)]
+    assert extractor.calls == calls
+    assert found == [target["boxes"].tolist() for _, target in TubeStream(videos, Replay())]
+
+
 def test_the_examples_in_the_docs_run(results, monkeypatch):
     docs = "".join(
         (Path(__file__).parents[2] / "docs" / page).read_text("utf-8") for page in ("export.md", "training.md")

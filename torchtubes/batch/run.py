@@ -3,12 +3,13 @@
 import json
 import os
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 import torch
 
@@ -125,7 +126,7 @@ class _Run:
         self.task, self.ranks, self.bar, self.device, self.timeout_seconds = task, ranks, bar, device, timeout_seconds
         self.started = False
         self.crowded_out: list[Job] = []  # ran out of memory beside other videos, so they get a turn alone
-        self.in_flight: dict[Job, float] = {}
+        self.in_flight: dict[tuple[Job, ...], float] = {}
         self.stopping = threading.Event()
 
     def work(self, count: int, claim: Callable[[], Job | None]) -> None:
@@ -152,23 +153,34 @@ class _Run:
                     worker.close()
 
     def _drive(self, worker: Worker, claim: Callable[[], Job | None], crowded: bool, essential: bool) -> None:
-        while not self.stopping.is_set():
+        turns: deque[list[Job]] = deque()
+        while not self.stopping.is_set() and not self.ranks.count("stopped"):
             try:
                 worker.start()
             except TorchtubesError as error:  # say, on a GPU that admits one process or has no room for another
                 if essential or self.stopping.is_set():
                     raise
                 self.bar.print(f"Going on with one worker fewer. {error}")
+                self.crowded_out += chain(*turns)
                 return
-            if (job := claim()) is None:
+            if turns:
+                turns += ([job] for job in self._take_turn(worker, turns.popleft(), crowded))
+            elif not (turns := _claim_turns(worker, claim)):
                 break
-            outcome = worker.run(job, partial(self.in_flight.__setitem__, job))
-            self.in_flight.pop(job, None)
-            if outcome.out_of_memory and crowded:
-                self.crowded_out.append(job)
+        worker.close()
+
+    def _take_turn(self, worker: Worker, jobs: list[Job], crowded: bool) -> list[Job]:
+        """Returns the jobs that failed in company, which says nothing of whose fault it was."""
+        outcomes, again = worker.run(jobs, partial(self.in_flight.__setitem__, tuple(jobs))), []
+        self.in_flight.pop(tuple(jobs), None)
+        for outcome in outcomes:
+            if outcome.status == "failed" and len(jobs) > 1:
+                again.append(outcome.job)
+            elif outcome.out_of_memory and crowded:
+                self.crowded_out.append(outcome.job)
             elif not self.stopping.is_set():
                 self._record(outcome)
-        worker.close()
+        return again
 
     def _record(self, outcome: Outcome) -> None:
         job, failure = outcome.job, self.task.out / f"{outcome.job.name}{FAILURE_SUFFIX}"
@@ -186,6 +198,19 @@ class _Run:
 
     def show_progress(self) -> None:
         # Skipped videos leave the total, since counting them as work would spoil the time left.
-        finished = self.ranks.count("done") + self.ranks.count("failed") + sum(self.in_flight.copy().values())
+        finished = sum(len(jobs) * share for jobs, share in self.in_flight.copy().items())
+        finished += self.ranks.count("done") + self.ranks.count("failed")
         skipped = self.ranks.count("skipped") + self.ranks.count("reviewed")
         self.bar.update(completed=finished, total=self.ranks.total - skipped)
+
+
+def _claim_turns(worker: Worker, claim: Callable[[], Job | None]) -> deque[list[Job]]:
+    """Short videos until one more like the last would not fit, or up to a long one, which gets a turn of its own."""
+    short: list[Job] = []
+    filled = weight = 0.0
+    while filled + weight <= 1 and (job := claim()) is not None:
+        if (weight := worker.weigh(job)) == 1:
+            return deque(filter(None, [short, [job]]))
+        short.append(job)
+        filled += weight
+    return deque(filter(None, [short]))

@@ -1,9 +1,11 @@
-"""One video of a batch, from its path to its result file."""
+"""The videos of a batch, each from its path to its result file."""
 
 import errno
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -15,6 +17,7 @@ from torchtubes.batch.resume import REVIEWED, assign_names, earlier_result, has_
 from torchtubes.errors import TorchtubesError
 from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
+from torchtubes.runtime.sharing import share, side_by_side
 from torchtubes.tubes import Tubes
 
 OUT_OF_MEMORY = "ran out of memory. Lower --workers, or in extract, --memory-budget"
@@ -67,8 +70,18 @@ class Task:
         extractor = self.build().to(device)
         return extractor.compile() if self.compile else extractor
 
-    def run(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
-        """Never raises. ``progress`` is called with the share of the video that is done."""
+    def weigh(self, extractor: Any, job: Job) -> float:
+        """How much of a shared batch the video fills. At 1, it goes alone."""
+        if room := getattr(extractor, "shared_frames", 0):
+            with suppress(Exception):  # its own run gives the cause
+                return min(1, (estimate_frames(job.video, self.selection) or room) / room)
+        return 1
+
+    def run(self, extractor: Any, jobs: Sequence[Job], progress: Callable[[float], None]) -> list[Outcome]:
+        """Never raises, but one video can fail the others. ``progress`` is called with the share that is done."""
+        return side_by_side(lambda job: self._attempt(extractor, job, progress), jobs)
+
+    def _attempt(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
         try:
             return self._run(extractor, job, progress)
         except TorchtubesError as error:
@@ -87,7 +100,6 @@ class Task:
 
     def _run(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
         path = self.out / f"{job.name}{RESULT_SUFFIX}"
-        span: dict[str, Any] = asdict(self.selection)
         if (saved := earlier_result(path, Path(job.video), self.request)) is not None:
             if saved.video.path != job.video:
                 replace(saved, video=replace(saved.video, path=job.video)).save(path)
@@ -97,11 +109,15 @@ class Task:
                 return Outcome(job, "reviewed", f"left as it is. It {REVIEWED}")
 
         check_writable(self.out)
-        advance = in_shares(progress, estimate_frames(job.video, self.selection))
-        tubes = extractor(job.video, decoder=self.decoder, progress=advance, **span)
+        tubes = share(self._extract, job.video, extractor, progress)
         written = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         elsewhere = "" if written == path else f". Saved as {written.name}, since {path.name} is another recording's"
         return Outcome(job, "done", self._describe(tubes) + elsewhere, damaged=bool(tubes.video.damaged))
+
+    def _extract(self, videos: list[str], extractor: Any, progress: Callable[[float], None]) -> list[Tubes]:
+        advance = in_shares(progress, sum(estimate_frames(video, self.selection) or 0 for video in videos))
+        extract = partial(extractor, decoder=self.decoder, progress=advance, **asdict(self.selection))
+        return extract(videos) if len(videos) > 1 else [extract(videos[0])]
 
     def _describe(self, tubes: Tubes) -> str:
         if len(tubes.frames) < 2:

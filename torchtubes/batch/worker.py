@@ -1,4 +1,4 @@
-"""A process that extracts one video at a time, and can be replaced when a video hangs or crashes it."""
+"""A process that extracts one video or a few short ones at a time, and can be replaced when one hangs or crashes it."""
 
 import multiprocessing
 import os
@@ -55,13 +55,22 @@ class Worker:
             raise error
         self._ready = True
 
-    def run(self, job: Job, progress: Callable[[float], None]) -> Outcome:
+    def weigh(self, job: Job) -> float:
+        """As ``Task.weigh``. The process does it, since even a video's header can hang or crash a decoder."""
+        with suppress(EOFError, ConnectionError):
+            self._connection.send(job)
+            if self._connection.poll(self._timeout):
+                return self._connection.recv()
+        self._kill()
+        return 1
+
+    def run(self, jobs: list[Job], progress: Callable[[float], None]) -> list[Outcome]:
         memory = False
         try:
-            self._connection.send(job)
+            self._connection.send(jobs)
             while self._connection.poll(self._timeout):
-                if isinstance(message := self._connection.recv(), Outcome):
-                    if message.needs_fresh_worker:
+                if isinstance(message := self._connection.recv(), list):
+                    if any(outcome.needs_fresh_worker for outcome in message):
                         self._kill()
                     return message
                 progress(message)
@@ -72,7 +81,7 @@ class Worker:
             cause = f"crashed its worker process, with {_ending(code)}"
             if memory := code == _KILLED:
                 cause = f"had its worker process killed, most likely because the machine {OUT_OF_MEMORY}"
-        return Outcome(job, "failed", f"{job.video} {cause}.", out_of_memory=memory)
+        return [Outcome(job, "failed", f"{job.video} {cause}.", out_of_memory=memory) for job in jobs]
 
     def close(self) -> None:
         self._closed = True
@@ -99,13 +108,13 @@ class _Heartbeat(threading.Thread):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(daemon=True)
-        self.share: float | None = None  # of the video in hand
+        self.share: float | None = None  # of the videos in hand
         self._connection, self._lock = connection, threading.Lock()
 
     def report(self, share: float) -> None:
         self.share = share
 
-    def answer(self, message: Outcome | TorchtubesError | None) -> None:
+    def answer(self, message: list[Outcome] | float | TorchtubesError | None) -> None:
         with self._lock:
             self.share = None
             self._connection.send(message)
@@ -143,6 +152,8 @@ def _serve(connection: Connection, task: Task, device: torch.device, threads: in
     heartbeat.answer(None)
     with suppress(EOFError, ConnectionError):
         while True:
-            job = connection.recv()
-            heartbeat.report(0.0)
-            heartbeat.answer(task.run(extractor, job, heartbeat.report))
+            if isinstance(asked := connection.recv(), Job):
+                heartbeat.answer(task.weigh(extractor, asked))
+            else:
+                heartbeat.report(0.0)
+                heartbeat.answer(task.run(extractor, asked, heartbeat.report))

@@ -25,12 +25,13 @@ from torchtubes.motion.raft import RaftFlow
 from torchtubes.proposals import SelectiveSearch
 from torchtubes.runtime.hot import Compiler, called_through_torch_compile, compiling
 from torchtubes.runtime.precision import run_finite, set_precision
+from torchtubes.runtime.sharing import packed, side_by_side
 from torchtubes.settings import Settings, resolve_device
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.idle import shorten_idle_stretches
 from torchtubes.streaming.stitch import Stitcher
-from torchtubes.streaming.stream import compare_frames, skip_still_frames, windows
-from torchtubes.streaming.window import Method, Stages
+from torchtubes.streaming.stream import Placed, compare_frames, skip_still_frames, windows
+from torchtubes.streaming.window import Method, Stages, WindowTubes
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
@@ -144,6 +145,13 @@ class TubeExtractor(nn.Module):
         return self._network_chunk
 
     @property
+    def shared_frames(self) -> int:
+        """Short clips and shots are worked on together, up to this many frames in all."""
+        # A user's method may keep state between calls, and a user's proposals may draw from the generator.
+        ours = type(self.method) in (DefaultMethod, PaperMethod) and "proposals" not in self._custom
+        return self.method.windowing.frames if ours and self.chunk > _CPU_CHUNK else 0
+
+    @property
     def _network_chunk(self) -> int:
         affordable = max(1, int(self.memory_budget_gb / _NETWORK_GB))
         return min(_MAX_NETWORK_CHUNK, 1 << (affordable.bit_length() - 1))
@@ -237,12 +245,19 @@ class TubeExtractor(nn.Module):
         if windowing.idle_contrast is not None:
             stream = shorten_idle_stretches(stream, windowing.idle_contrast, self.chunk)
         steps = skip_still_frames(compare_frames(stream, self.chunk), windowing.max_skip_seconds)
-        memory: dict[str, Any] = {}
-        for video, rows, window, starts_shot in windows(steps, windowing):
+
+        def find(placed: Placed) -> WindowTubes:
+            return self.method(placed.window, stages, placed.memory)
+
+        # Only a shot's last window can be short, so no group holds two of one shot. Explanations must come in order.
+        room = self.shared_frames if explain is None else 0
+        for group in packed(windows(steps, windowing), lambda placed: len(placed.rows), room):
             stages.generator.manual_seed(self.settings.seed)
-            memory = {} if starts_shot else memory
             try:
-                stitchers[video].add(rows, window.shared, self.method(window, stages, memory))
+                found = side_by_side(find, group)
             except NotFiniteError as error:
-                raise NotFiniteError(f"In {readings[video].video.name}, {error}.") from None
+                names = dict.fromkeys(readings[placed.video].video.name for placed in group)
+                raise NotFiniteError(f"In {' or '.join(names)}, {error}.") from None
+            for placed, tubes in zip(group, found, strict=True):
+                stitchers[placed.video].add(placed.rows, placed.window.shared, tubes)
         return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

@@ -47,15 +47,17 @@ def measure_motion(
     colours: Tensor, forward: Tensor, backward: Tensor, generator: torch.Generator, chunk: int
 ) -> tuple[Motion, Motion]:
     """Returns the motion from each frame to the next, and from each next frame back."""
+    return map_chunks(_measure, chunk, colours[:-1], colours[1:], forward, backward, generator=generator)
 
-    def measure(earlier: Tensor, later: Tensor, forward: Tensor, backward: Tensor) -> tuple[Motion, Motion]:
-        flow = torch.cat([forward, backward])
-        trust, weights = _judge_flow(torch.cat([earlier, later]), flow)
-        cameras = fit_cameras(flow, weights, _MATCH_CELL, generator)
-        ahead, behind = zip(*(part.chunk(2) for part in (cameras, *_compensate(flow, trust, cameras))), strict=True)
-        return Motion(*ahead), Motion(*behind)
 
-    return map_chunks(measure, chunk, colours[:-1], colours[1:], forward, backward)
+def _measure(
+    earlier: Tensor, later: Tensor, forward: Tensor, backward: Tensor, generator: torch.Generator
+) -> tuple[Motion, Motion]:
+    flow = torch.cat([forward, backward])
+    trust, weights = _judge_flow(torch.cat([earlier, later]), flow)
+    cameras = fit_cameras(flow, weights, _MATCH_CELL, generator)
+    ahead, behind = zip(*(part.chunk(2) for part in (cameras, *_compensate(flow, trust, cameras))), strict=True)
+    return Motion(*ahead), Motion(*behind)
 
 
 @hot

@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
+
+from torchtubes.runtime.sharing import share_rows
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
@@ -105,8 +107,15 @@ def pad_for_compiler(batch: Tensor, size: int) -> Tensor:
     return batch[torch.arange(size, device=batch.device).clamp(max=len(batch) - 1)].contiguous()
 
 
-def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor) -> Result:
-    """Applies ``function`` to ``size`` rows of ``batches`` at a time, and joins its tensor or tuple of tensors."""
+def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor, **constants: Hashable) -> Result:
+    """Applies ``function`` to ``size`` rows of ``batches`` at a time, and joins its tensor or tuple of tensors.
+
+    Jobs that run side by side fill the chunks together, if they give the same function and ``constants``.
+    """
+    return share_rows(_in_chunks, batches, function, size, tuple(constants.items()))
+
+
+def _in_chunks(batches: Sequence[Tensor], function: Callable[..., Result], size: int, constants: Any) -> Result:
     chunks = zip(*(batch.split(size) for batch in batches), strict=True)
-    results = [function(*(pad_for_compiler(part, size) for part in chunk)) for chunk in chunks]
+    results = [function(*(pad_for_compiler(part, size) for part in chunk), **dict(constants)) for chunk in chunks]
     return tree_map(lambda *parts: (torch.cat(parts) if len(parts) > 1 else parts[0])[: len(batches[0])], *results)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -28,7 +28,7 @@ class Placed(NamedTuple):
     video: int
     rows: list[int]  # each frame's place among all that were read from the video
     window: Window
-    starts_shot: bool
+    memory: dict[str, Any]  # one for all the windows of a shot
 
 
 def compare_frames(frames: Iterable[Frame], chunk: int) -> Iterator[Step]:
@@ -78,26 +78,27 @@ def windows(steps: Iterable[Step], windowing: Windowing) -> Iterator[Placed]:
     """Cuts each shot into windows. Its last may be up to a quarter longer, so that it is never a stub."""
     length, overlap = windowing.frames, windowing.overlap
     held: list[Frame] = []
-    shared, first = 0, True
+    memory: dict[str, Any] = {}
+    shared = 0
     for step in steps:
         if step.starts_shot:
-            yield from _place(held, shared, first, windowing)
-            shared, first, held = 0, True, []
+            yield from _place(held, shared, memory, windowing)
+            shared, memory, held = 0, {}, []
         held.append(step.frame)
         if len(held) > length + length // 4:
-            yield from _place(held[:length], shared, first, windowing)
-            shared, first, held = overlap, False, held[length - overlap :]
-    yield from _place(held, shared, first, windowing)
+            yield from _place(held[:length], shared, memory, windowing)
+            shared, held = overlap, held[length - overlap :]
+    yield from _place(held, shared, memory, windowing)
 
 
-def _place(frames: list[Frame], shared: int, starts_shot: bool, windowing: Windowing) -> Iterator[Placed]:
+def _place(frames: list[Frame], shared: int, memory: dict[str, Any], windowing: Windowing) -> Iterator[Placed]:
     if len(frames) < 2:
         return
     pixels = torch.stack([frame.pixels for frame in frames])
     seconds = torch.tensor(_clock(frames, windowing.max_skip_seconds), dtype=torch.float32, device="cpu")
     seconds = seconds.to(pixels.device, non_blocking=True)
     window = Window(pixels, seconds, [frame.number for frame in frames], shared)
-    yield Placed(frames[0].video, [frame.row for frame in frames], window, starts_shot)
+    yield Placed(frames[0].video, [frame.row for frame in frames], window, memory)
 
 
 def _clock(frames: list[Frame], max_skip_seconds: float) -> list[float]:

@@ -1,12 +1,14 @@
 """What a method takes and returns: one window of one shot, in pixels of the working size."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchtubes.runtime.hot import pad_for_compiler
+from torchtubes.runtime.hot import map_chunks, pad_for_compiler
+from torchtubes.runtime.sharing import share
 from torchtubes.runtime.stages import stage
 
 KEEP_SCORE = 0.5
@@ -35,14 +37,27 @@ class Stages(NamedTuple):
 
     def flows(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """From each frame to the next, and from that one back: Tensor[T - 1, 2, H/2, W/2] each, in frame pixels."""
-        pairs, chunk = len(frames) - 1, self.flow_chunk
         with stage("flow"):
-            parts = [
-                self.flow(pad_for_compiler(frames[start : start + chunk + 1], chunk + 1))
-                for start in range(0, pairs, chunk)
-            ]
-        forward, backward = (torch.cat(flows)[:pairs] for flows in zip(*parts, strict=True))
-        return forward, backward
+            return share(self._flows_end_to_end, frames, kind=frames.shape[1:])
+
+    def _flows_end_to_end(self, clips: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """The flow from one clip's last frame to the next one's first is thrown away."""
+        frames, chunk = torch.cat(clips), self.flow_chunk
+        parts = [
+            self.flow(pad_for_compiler(frames[start : start + chunk + 1], chunk + 1))
+            for start in range(0, len(frames) - 1, chunk)
+        ]
+        forward, backward = map(torch.cat, zip(*parts, strict=True))
+        spans = pairwise(accumulate(map(len, clips), initial=0))
+        return [(forward[start : stop - 1], backward[start : stop - 1]) for start, stop in spans]
+
+    def boxes(self, frames: Tensor, *cue: Tensor) -> tuple[Tensor, Tensor]:
+        """Each frame's proposals (Tensor[T, N, 4]) and which are real. A ``cue`` is the flow that guides them."""
+        with stage("proposals"):
+            return map_chunks(self._propose, self.chunk, frames, *cue)
+
+    def _propose(self, frames: Tensor, *cue: Tensor) -> tuple[Tensor, Tensor]:
+        return self.proposals(frames, self.generator, *cue)
 
 
 class WindowTubes(NamedTuple):

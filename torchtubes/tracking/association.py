@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from torchtubes.ops.boxes import area, centres, iou, shift, sides
 from torchtubes.ops.matching import greedy_pairs
+from torchtubes.runtime.sharing import share
 from torchtubes.sparse import expand_ranges
 
 _END_BOXES = 6  # from which an end's size, look and velocity are taken
@@ -33,6 +35,7 @@ _NO_OVERLAP_COST = 5.0
 _ROUNDS = ((0.0, 0.4), (0.0, 0.6), (0.15, 0.7), (1.0, 0.8), (1.0, 1.0), (1.0, 1.0))
 # What is left of tracks of full length, where one ends just as another begins, is most likely one object.
 _LAST_ROUND, _LAST_ROUND_WITH_FLOW = (0.15, 1.2), (0.15, 3.0)
+_FAR_APART = 2**32  # frames between shots that are linked in one batch
 
 
 class Detections(NamedTuple):
@@ -43,6 +46,13 @@ class Detections(NamedTuple):
     quality: Tensor  # [D], in 0..1
     looks: Tensor  # [D, C], in 0..1: values that stay about the same for one object
     velocities: Tensor | None  # [D, 2], in pixels for each frame, if flow has measured them
+
+
+class _Shot(NamedTuple):
+    detections: Detections
+    max_gap: int
+    spread: Tensor  # []: how fast a box may be going, in its own sizes for each frame
+    known: Tensor  # [2, L]
 
 
 class _Ends(NamedTuple):
@@ -70,16 +80,32 @@ def link_detections(detections: Detections, max_gap: int, max_cost: float, known
         max_cost: the highest cost of a link, which is about its negative log-likelihood.
         known (Tensor[2, L]): pairs of an earlier and a later detection that a tracker has linked already.
     """
-    rows = torch.arange(len(detections.frames), device=detections.frames.device)
-    following, preceding = rows.clone(), rows.clone()  # an end points to itself
     with_flow = detections.velocities is not None
-    if known is not None:
-        following[known[0]], preceding[known[1]] = known[1], known[0]
     speeds_show = with_flow or known is not None
     spread = detections.boxes.new_full((), _MIN_SPEED_SPREAD) if speeds_show else _speed_spread(detections)
+    shot = _Shot(detections, max_gap, spread, detections.frames.new_empty(2, 0) if known is None else known)
+    return share(_link_shots, shot, max_cost, kind=(with_flow, detections.looks.shape[1]))
+
+
+def _link_shots(shots: list[_Shot], max_cost: float) -> list[Tensor]:
+    """Lays the shots end to end in time, too far apart for any link."""
+    counts = [len(shot.detections.frames) for shot in shots]
+    parts = [shot.detections._replace(frames=shot.detections.frames + _FAR_APART * n) for n, shot in enumerate(shots)]
+    detections = tree_map(lambda *fields: None if fields[0] is None else torch.cat(fields), *parts)
+    max_gaps = torch.cat([torch.full_like(shot.detections.frames, shot.max_gap) for shot in shots])
+    spreads = torch.cat([shot.spread.expand(count) for shot, count in zip(shots, counts, strict=True)])
+    known = torch.cat([shot.known + sum(counts[:n]) for n, shot in enumerate(shots)], 1)
+    return [labels - labels[:1] for labels in _link(detections, max_gaps, spreads, max_cost, known).split(counts)]
+
+
+def _link(detections: Detections, max_gaps: Tensor, spreads: Tensor, max_cost: float, known: Tensor) -> Tensor:
+    rows = torch.arange(len(detections.frames), device=detections.frames.device)
+    following, preceding = rows.clone(), rows.clone()  # an end points to itself
+    following[known[0]], preceding[known[1]] = known[1], known[0]
+    with_flow = detections.velocities is not None
     for gap_share, cost_share in (*_ROUNDS, _LAST_ROUND_WITH_FLOW if with_flow else _LAST_ROUND):
-        ends, starts = _both_ends(detections, following, preceding, spread, cost_share >= 1 or gap_share == 1)
-        reach, limit = max(1, round(gap_share * max_gap)), cost_share * max_cost
+        ends, starts = _both_ends(detections, following, preceding, spreads, cost_share >= 1 or gap_share == 1)
+        reach, limit = (gap_share * max_gaps[ends.rows].double()).round().long().clamp(min=1), cost_share * max_cost
         earlier, later, taken = _best_links(ends, starts, reach, limit, with_flow, full_only=cost_share > 1)
         # Links point onward in the list, so a pair that is not taken changes nothing.
         following.scatter_reduce_(0, earlier, torch.where(taken, later, earlier), "amax")
@@ -91,28 +117,28 @@ def link_detections(detections: Detections, max_gap: int, max_cost: float, known
 
 
 def _both_ends(
-    detections: Detections, following: Tensor, preceding: Tensor, spread: Tensor, from_whole: bool
+    detections: Detections, following: Tensor, preceding: Tensor, spreads: Tensor, from_whole: bool
 ) -> tuple[_Ends, _Ends]:
     """Each track's end and start, measured in one batch. A start is numbered as its detection plus D."""
     count = len(following)
     outward, inward = torch.cat([following, preceding + count]), torch.cat([preceding, following + count])
     tips = (outward == torch.arange(2 * count, device=outward.device)).nonzero()[:, 0]
-    both, tracks = _measure(detections, tips, inward, spread, from_whole), len(tips) // 2
+    both, tracks = _measure(detections, tips, inward, spreads, from_whole), len(tips) // 2
     return both.at(slice(tracks)), both.at(slice(tracks, None))
 
 
 def _speed_spread(detections: Detections) -> Tensor:
     """How fast a box may be going before anything is known of it, from a trial round. Time-lapse objects leap."""
     rows = torch.arange(len(detections.frames), device=detections.frames.device)
-    single = _measure(detections, rows, rows, detections.boxes.new_full((), _MAX_SPEED_SPREAD))
-    *pairs, taken = _best_links(single, single, 1, _SURE_COST, False)
+    single = _measure(detections, rows, rows, torch.full_like(detections.quality, _MAX_SPEED_SPREAD))
+    *pairs, taken = _best_links(single, single, torch.ones_like(rows), _SURE_COST, False)
     earlier, later = (single.at(index) for index in torch.stack(pairs)[:, taken])
     distances = (centres(later.boxes) - centres(earlier.boxes)).norm(dim=1) / area(earlier.boxes).sqrt()
     speeds = torch.cat([distances / (later.frames - earlier.frames), detections.boxes.new_zeros(1)]).sort().values
     return speeds[int(_FAST_SHARE * len(speeds))].clamp(_MIN_SPEED_SPREAD, _MAX_SPEED_SPREAD)
 
 
-def _measure(detections: Detections, tips: Tensor, inward: Tensor, spread: Tensor, from_whole: bool = False) -> _Ends:
+def _measure(detections: Detections, tips: Tensor, inward: Tensor, spreads: Tensor, from_whole: bool = False) -> _Ends:
     """``from_whole`` passes over the last boxes of an object that is going behind something: they shrink and slow."""
     count = len(detections.frames)
     rows = tips % count
@@ -122,7 +148,7 @@ def _measure(detections: Detections, tips: Tensor, inward: Tensor, spread: Tenso
 
     # The velocity weighs the track's own travel against what was expected of it.
     expected = 0 if detections.velocities is None else detections.velocities[near].mean(1)
-    prior = 1 / (spread.square() * size[:, :1] * size[:, 1:])
+    prior = 1 / (spreads[rows, None].square() * size[:, :1] * size[:, 1:])
     span, travel = times[:, :1] - times[:, -1:], centres(boxes[:, 0]) - centres(boxes[:, -1])
     noise = 2 * _position_variance(size)
     variances = 1 / (prior + span.square() / noise)
@@ -161,11 +187,11 @@ def _position_variance(size: Tensor) -> Tensor:
 
 
 def _best_links(
-    ends: _Ends, starts: _Ends, max_gap: int, max_cost: float, with_flow: bool, full_only: bool = False
+    ends: _Ends, starts: _Ends, max_gaps: Tensor, max_cost: float, with_flow: bool, full_only: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The detections of each end and start within reach, and whether they are linked: one to one, cheapest first."""
     # Starts are in order of time, so each end's possible partners are one range of them.
-    reach = torch.where(ends.full_length, max_gap, 0 if full_only else min(max_gap, _SHORT_GAP))
+    reach = torch.where(ends.full_length, max_gaps, max_gaps.clamp(max=0 if full_only else _SHORT_GAP))
     first, stop = (torch.searchsorted(starts.frames, ends.frames + ahead, right=True) for ahead in (0, reach))
     end, start = expand_ranges(first, stop)
 

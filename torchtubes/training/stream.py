@@ -5,6 +5,8 @@ import random
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +18,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 from torchtubes.batch.inputs import find_videos
 from torchtubes.errors import InputError
 from torchtubes.ignoring import Area, Ignored
-from torchtubes.io.video import VideoSource, read_frames
+from torchtubes.io.video import VideoSource, open_video, read_frames
+from torchtubes.runtime.sharing import packed
 from torchtubes.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure, select_samples
 from torchtubes.training.ahead import Progress, working_ahead
 from torchtubes.training.order import in_step, shuffled
@@ -89,7 +92,7 @@ class TubeStream(IterableDataset[Sample]):
         self._class_names = [self._selection.class_of(v if isinstance(v, str) else None) for v in self.videos]
         self.classes = sorted(set(self._class_names))
         self._make_sample = SampleMaker(transforms, dtype, box_details)
-        self._range = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
+        self._range: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
         self._shuffle, self._buffer_size, self._seed, self._epoch = shuffle, buffer_size, seed, 0
         self._background = background
         self._samples: dict[int, Samples] = {}
@@ -109,13 +112,13 @@ class TubeStream(IterableDataset[Sample]):
             generator.shuffle(order)
         own, empty = order[share::shares], True
         new = [video for video in own if video not in self._samples]
-        with working_ahead(self._extract, new if self._may_work_ahead() else []) as ahead:
-            frames = self._frames(own, ahead)
+        with working_ahead(partial(self._extract, new), new if self._may_work_ahead() else []) as ahead:
+            frames = self._frames(own, new, ahead)
             if self._shuffle:
                 frames = shuffled(frames, self._buffer_size, generator)
             if _world()[1] > 1:
                 # Padding comes from this rank's own videos first, as those need no new extraction.
-                frames = in_step(frames, lambda: self._frames(own + order, ahead))
+                frames = in_step(frames, lambda: self._frames(own + order, [], ahead))
             for video, pixels, place in frames:
                 empty = False
                 label = self.classes.index(self._class_names[video]) + 1
@@ -139,7 +142,7 @@ class TubeStream(IterableDataset[Sample]):
             )
         return worker.id, worker.num_workers
 
-    def _frames(self, videos: list[int], ahead: Mapping[int, Future[None]]) -> Iterator[_Frame]:
+    def _frames(self, videos: list[int], new: list[int], ahead: Mapping[int, Future[None]]) -> Iterator[_Frame]:
         device: Any = self.extractor.device
         for video in videos:
             try:
@@ -148,7 +151,7 @@ class TubeStream(IterableDataset[Sample]):
                 elif video not in self._samples:
                     # Only here: on another thread, restoring the random state would undo the loop's draws.
                     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                        self._extract(video)
+                        self._extract(new, video)
                 if places := {place.frame: place for place in self._samples[video].places()}:
                     for frame, pixels in read_frames(self.videos[video], list(places)):
                         yield _Frame(video, pixels, places[frame])
@@ -157,12 +160,28 @@ class TubeStream(IterableDataset[Sample]):
                 self.failures[video] = str(error)
                 warnings.warn(f"TubeStream skips video {video}: {error}", stacklevel=1)
 
-    def _extract(self, video: int, progress: Progress | None = None) -> None:
-        """Nothing yields inside these contexts, so none of them can leak into the caller's loop."""
+    def _extract(self, new: list[int], video: int, progress: Progress | None = None) -> None:
+        """A short video takes along the short ones that follow it in ``new``, so that they share batches."""
+        extract = partial(self.extractor, progress=progress, **self._range)
         device: Any = self.extractor.device
+        # Nothing yields inside these contexts, so none of them can leak into the caller's loop.
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            tubes = self.extractor(self.videos[video], progress=progress, **self._range)
-            self._samples[video] = select_samples(tubes, self._selection)
+            with suppress(InputError):  # alone, each video tells its own fault
+                if video not in self._samples and len(group := self._group(new, video)) > 1:
+                    for member, tubes in zip(group, extract([self.videos[i] for i in group]), strict=True):
+                        self._samples[member] = select_samples(tubes, self._selection)
+            if video not in self._samples:
+                self._samples[video] = select_samples(extract(self.videos[video]), self._selection)
+
+    def _group(self, new: list[int], video: int) -> list[int]:
+        room: int = getattr(self.extractor, "shared_frames", 0)
+        if not room or video not in new:
+            return [video]
+
+        def length(member: int) -> int:
+            return open_video(self.videos[member], **self._range).expected_frames or room
+
+        return next(packed(new[new.index(video) :], length, room))
 
 
 def _listed(videos: Any) -> list[VideoSource]:

@@ -1,5 +1,6 @@
 """Candidate boxes, each scored by how well it agrees with the foreground at several thresholds."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.components import component_boxes
 from torchtubes.ops.images import max_blur
 from torchtubes.runtime.hot import hot_on_gpu, pad_for_compiler
+from torchtubes.runtime.sharing import share_rows
 
 _CORE = 0.15  # the solidity of the pixels that a box encloses
 _MIN_QUALITY = 0.15
@@ -29,18 +31,23 @@ class Candidates(NamedTuple):
 
 def find_candidates(evidence: Evidence, chunk: int, settings: DefaultSettings) -> Candidates:
     """Pools the foreground's blobs, the proposals, and the halves of boxes that hold two things."""
-    found, stride = [], evidence.stride
-    for start in range(0, len(evidence.probability), chunk):
-        rows = slice(start, start + chunk)
-        probability, solid = evidence.probability[rows], evidence.solid[rows]
-        masks = _masks(pad_for_compiler(probability, chunk), evidence.readings, stride)[: len(solid)]
+    batches = [part for part in (evidence.probability, evidence.solid, evidence.proposals) if part is not None]
+    return share_rows(_in_each_frame, batches, tuple(evidence.readings), evidence.stride, chunk, settings)
+
+
+def _in_each_frame(
+    batches: Sequence[Tensor], readings: tuple[Reading, ...], stride: int, chunk: int, settings: DefaultSettings
+) -> Candidates:
+    found = []
+    for probability, solid, *proposals in zip(*(batch.split(chunk) for batch in batches), strict=True):
+        masks = _masks(pad_for_compiler(probability, chunk), readings, stride)[: len(solid)]
         # Whether pixels belong together is judged generously, but only the solid ones set the box.
         cores = (solid > _CORE).expand_as(masks)
         blobs = stride * component_boxes(masks.flatten(0, 1), cores.flatten(0, 1), settings.min_object_pixels)
         blobs, maps = blobs.unflatten(0, masks.shape[:2]), torch.cat([probability, solid], 1)
         batch = max(1, _PAIRS_AT_ONCE // (blobs.shape[1] * blobs.shape[2]) ** 2)
         for part in (slice(first, first + batch) for first in range(0, len(blobs), batch)):
-            wholes = _consensus(blobs[part], None if evidence.proposals is None else evidence.proposals[rows][part])
+            wholes = _consensus(blobs[part], proposals[0][part] if proposals else None)
             found.append(_with_halves(wholes, maps[part], stride, settings.max_splits))
     width = max(part.quality.shape[1] for part in found)
     boxes = torch.cat([F.pad(part.boxes, (0, 0, 0, width - part.boxes.shape[1])) for part in found])

@@ -32,10 +32,7 @@ def flow_evidence(frames: Tensor, stages: Stages) -> Evidence:
     with stage("foreground"):
         saliency = motion_saliency(colours, forward, backward, chunk) * (1 - overlay_pixels(colours, forward))
         probability, solid = sharpen(colours, saliency, camera_poses(forward.cameras), chunk)
-    with stage("proposals"):
-        proposals, _ = map_chunks(
-            lambda part, cue: stages.proposals(part, stages.generator, cue), chunk, frames, flow_cue(forward)
-        )
+    proposals, _ = stages.boxes(frames, flow_cue(forward))
     # At the window's ends, one direction mirrors the other.
     flows = torch.cat([torch.cat([ahead, -behind[-1:]]), torch.cat([-ahead[:1], behind])], 1)
     return Evidence("flow", probability, solid, FLOW_STRIDE, _READINGS, forward.cameras, flows, proposals)

@@ -52,18 +52,18 @@ def without_cast_shadows(probability: Tensor, bins: Tensor, low_share: float, ch
     A shadow lies along the ground beside what casts it. A dark animal's tail is low too, but shares its colour with
     the body, and so stays. A part is low if it has under ``low_share`` of its blob's height.
     """
-
-    def relative_heights(probability: Tensor) -> Tensor:
-        runs, longest = vertical_runs(closing(halve(probability), 1, 0) > 0.5)
-        return torch.where(runs > 0, runs / longest, torch.inf)
-
-    heights = map_chunks(relative_heights, chunk, probability)
+    heights = map_chunks(_relative_heights, chunk, probability)
     shown = (heights.isfinite() & (bins < _NO_SHADE)).flatten().nonzero()[:, 0]
     low = (heights.flatten()[shown] < low_share).long()
     counts = low.new_zeros(2, _NO_SHADE + 1)
     counts.scatter_add_(1, bins.flatten()[shown].long().expand(2, -1), torch.stack([low, torch.ones_like(low)]))
     limits = counts[0] / (counts[1] + _PRIOR_PIXELS) - _USUALLY_LOW
     return map_chunks(partial(_remove, limits=limits, low_share=low_share), chunk, probability, heights, bins)
+
+
+def _relative_heights(probability: Tensor) -> Tensor:
+    runs, longest = vertical_runs(closing(halve(probability), 1, 0) > 0.5)
+    return torch.where(runs > 0, runs / longest, torch.inf)
 
 
 @hot

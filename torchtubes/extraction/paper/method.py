@@ -80,20 +80,19 @@ def _paper_tubes(window: Window, stages: Stages) -> WindowTubes:
 
 def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
     frames, (flow, _) = window.frames, stages.flows(window.frames)
-
-    def camera(frames: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-        corners = corner_strength(F.avg_pool2d(frames.float().mean(1, keepdim=True), FLOW_STRIDE))
-        return fit_cameras(flow, corners, _MATCH_CELL, stages.generator, _MIN_CORNER), corners > _MIN_CORNER
-
     with stage("camera"):
-        cameras, textured = map_chunks(camera, stages.chunk, frames[:-1], flow)
+        cameras, textured = map_chunks(_cameras, stages.chunk, frames[:-1], flow, generator=stages.generator)
     with stage("tracks"):
         votes = track_votes(flow, cameras, textured, _TRACK_SPACING, stages.chunk)
-    with stage("proposals"):
-        proposals, valid = map_chunks(lambda part: stages.proposals(part, stages.generator), stages.chunk, frames)
+    proposals, valid = stages.boxes(frames)
     with stage("linking"):
         partners, thresholds = link_proposals(proposals, valid, votes, frames[0, 0].numel(), stages.chunk)
         return FlowTubes(*merge_chains(proposals, partners, _MAX_DETECTORS), proposals, valid, votes, thresholds)
+
+
+def _cameras(frames: Tensor, flow: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    corners = corner_strength(F.avg_pool2d(frames.float().mean(1, keepdim=True), FLOW_STRIDE))
+    return fit_cameras(flow, corners, _MATCH_CELL, generator, _MIN_CORNER), corners > _MIN_CORNER
 
 
 def _detect(
