@@ -1,6 +1,7 @@
 """Weight-free optical flow: a dense, coarse-to-fine inverse search."""
 
 from contextlib import nullcontext
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -85,11 +86,20 @@ def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> 
     flow = box_blur(flow, 1)
     padded = pad_edges(warp(target, flow), reach)
     moved = padded.unfold(2, height, 1).unfold(3, width, 1)  # [B, C, side, side, H, W]
-    costs = box_blur((moved - source[:, :, None, None]).abs_().sum(1).flatten(1, 2), _WINDOW)
+    # A copy of one channel at a time stays in the cache, and has its rows in one piece.
+    channels = zip(moved.unbind(1), source[:, :, None, None].unbind(1), strict=True)
+    errors = reduce(Tensor.add_, (there.contiguous().sub_(here).abs_() for there, here in channels))
     shifts = (pixel_grid(moved[0, 0, :, :, 0, 0]) - reach).view(2, side * side)
     distances = shifts.norm(dim=0)[:, None, None]
-    best = (costs * (1 + 0.1 * distances) + 0.1 * _NOISE * distances).min(1).indices
-    return median_blur(flow + shifts[:, best].transpose(0, 1))
+    costs = box_blur(errors.flatten(1, 2), _WINDOW).mul_(1 + 0.1 * distances).add_(0.1 * _NOISE * distances)
+    return median_blur(flow + shifts[:, _cheapest(costs)].transpose(0, 1))
+
+
+def _cheapest(costs: Tensor) -> Tensor:
+    """``costs.argmin(1)``, which is not vectorised on a CPU. Overwrites ``costs`` (Tensor[B, N, H, W])."""
+    count = costs.shape[1]
+    places = torch.arange(count, dtype=costs.dtype, device=costs.device)[:, None, None]
+    return costs.sub_(costs.amin(1, keepdim=True)).sign_().mul_(count).add_(places).amin(1).long()
 
 
 @hot
