@@ -1,5 +1,6 @@
 """What a witness says of a window: which pixels show objects."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -25,8 +26,10 @@ class Evidence(NamedTuple):
     flows: Tensor | None = None  # [T, 4, H/2, W/2]: to the next frame, and to the one before
     proposals: Tensor | None = None  # [T, N, 4]: boxes that lie on edges
     doubt: Tensor | None = None  # [1, 1, H, W] in 0..1: where another witness knows better
-    last_resort: bool = False  # it is heard only if the witnesses before it gave no tube to keep
 
     @property
     def frame_size(self) -> tuple[int, int]:
         return self.stride * self.probability.shape[2], self.stride * self.probability.shape[3]
+
+
+LastResort = Callable[[], Evidence]  # called only if the witnesses before it gave no tube to keep

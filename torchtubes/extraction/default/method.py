@@ -12,7 +12,7 @@ from torchtubes.extraction.default.bars import without_bars
 from torchtubes.extraction.default.candidates import Candidates, find_candidates
 from torchtubes.extraction.default.choice import choose_sightings
 from torchtubes.extraction.default.duplicates import is_duplicate
-from torchtubes.extraction.default.evidence import Evidence
+from torchtubes.extraction.default.evidence import Evidence, LastResort
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.holding import hold_resting, with_previous
 from torchtubes.extraction.default.look import key_frames, learn_look, look_terms
@@ -24,6 +24,8 @@ from torchtubes.runtime.stages import stage
 from torchtubes.streaming.window import KEEP_SCORE, Method, Stages, Window, Windowing, WindowTubes
 
 _MIN_SEED_SCORE = 0.05  # of the best tube, below which there is no look to learn
+
+Witnesses = Callable[[Tensor, Stages, dict[str, Any], DefaultSettings], Iterable[Evidence | LastResort]]
 
 
 class Testimony(NamedTuple):
@@ -47,7 +49,7 @@ class DefaultMethod(Method):
         self,
         settings: DefaultSettings | None = None,
         *,
-        witnesses: Callable[[Tensor, Stages, dict[str, Any], DefaultSettings], Iterable[Evidence]] = hear_witnesses,
+        witnesses: Witnesses = hear_witnesses,
         candidates: Callable[[Evidence, int, DefaultSettings], Candidates] = find_candidates,
         linking: Callable[[Sightings, Window, Evidence, int, DefaultSettings], Tracks] = link_tracks,
         scoring: Callable[[dict[str, Tensor], str], Tensor] = log_odds,
@@ -73,9 +75,11 @@ class DefaultMethod(Method):
         previous = previous._replace(boxes=(previous.boxes - offset) / scale)
 
         heard: list[Testimony] = []
-        for evidence in self.witnesses(frames, stages, memory, self.settings):
-            if not (evidence.last_resort and self._any_reach(heard, KEEP_SCORE)):
-                heard.append(self._hear(window, evidence, previous, stages.chunk))
+        for witness in self.witnesses(frames, stages, memory, self.settings):
+            if isinstance(witness, Evidence):
+                heard.append(self._hear(window, witness, previous, stages.chunk))
+            elif not self._any_reach(heard, KEEP_SCORE):
+                heard.append(self._hear(window, witness(), previous, stages.chunk))
         if stages.appearance is not None and self._any_reach(heard, _MIN_SEED_SCORE):
             heard = self._with_appearance(heard, window, previous, stages)
 

@@ -42,9 +42,7 @@ def outline_evidence(frames: Tensor, flow: Evidence, chunk: int) -> Evidence:
     """Before smoke, surf or sky there is no scene to move against, but a followed object has the only sharp outline."""
     with stage("foreground"):
         probability = map_chunks(_enclosed, chunk, frames)
-    return flow._replace(
-        witness="outline", probability=probability, solid=probability, proposals=None, last_resort=True
-    )
+    return flow._replace(witness="outline", probability=probability, solid=probability, proposals=None)
 
 
 @hot_on_gpu

@@ -1,11 +1,12 @@
 """Which kinds of evidence a window calls for."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from torchtubes.extraction.default.evidence import Evidence
+from torchtubes.extraction.default.evidence import Evidence, LastResort
 from torchtubes.extraction.default.fixed_camera import background_evidence, find_view, never_seen, view_background
 from torchtubes.extraction.default.moving_camera import flow_evidence, outline_evidence
 from torchtubes.extraction.default.settings import DefaultSettings
@@ -19,7 +20,7 @@ _HIDDEN_MARGIN = 24  # pixels
 
 def hear_witnesses(
     frames: Tensor, stages: Stages, memory: dict[str, Any], settings: DefaultSettings
-) -> Iterator[Evidence]:
+) -> Iterator[Evidence | LastResort]:
     """A fixed camera's background is the sharpest and cheapest witness, where it ever shows. Otherwise flow is."""
     with stage("camera"):
         view = find_view(frames, stages.chunk)
@@ -27,7 +28,7 @@ def hear_witnesses(
     if view is None:
         flow = flow_evidence(frames, stages)
         yield flow
-        yield outline_evidence(frames, flow, stages.chunk)
+        yield partial(outline_evidence, frames, flow, stages.chunk)
         return
     with stage("background"):
         background = view_background(frames, view, earlier)
