@@ -50,7 +50,7 @@ class Detections(NamedTuple):
 
 class _Shot(NamedTuple):
     detections: Detections
-    max_gap: int
+    max_gap: int | Tensor
     spread: Tensor  # []: how fast a box may be going, in its own sizes for each frame
     known: Tensor  # [2, L]
 
@@ -72,7 +72,9 @@ class _Ends(NamedTuple):
         return _Ends(*(part[index] for part in self))
 
 
-def link_detections(detections: Detections, max_gap: int, max_cost: float, known: Tensor | None = None) -> Tensor:
+def link_detections(
+    detections: Detections, max_gap: int | Tensor, max_cost: float, known: Tensor | None = None
+) -> Tensor:
     """Numbers each detection's track from 0, as Tensor[D].
 
     Args:
@@ -92,7 +94,7 @@ def _link_shots(shots: list[_Shot], max_cost: float) -> list[Tensor]:
     counts = [len(shot.detections.frames) for shot in shots]
     parts = [shot.detections._replace(frames=shot.detections.frames + _FAR_APART * n) for n, shot in enumerate(shots)]
     detections = tree_map(lambda *fields: None if fields[0] is None else torch.cat(fields), *parts)
-    max_gaps = torch.cat([torch.full_like(shot.detections.frames, shot.max_gap) for shot in shots])
+    max_gaps = torch.cat([torch.zeros_like(shot.detections.frames) + shot.max_gap for shot in shots])
     spreads = torch.cat([shot.spread.expand(count) for shot, count in zip(shots, counts, strict=True)])
     known = torch.cat([shot.known + sum(counts[:n]) for n, shot in enumerate(shots)], 1)
     return [labels - labels[:1] for labels in _link(detections, max_gaps, spreads, max_cost, known).split(counts)]
@@ -194,6 +196,8 @@ def _best_links(
     reach = torch.where(ends.full_length, max_gaps, max_gaps.clamp(max=0 if full_only else _SHORT_GAP))
     first, stop = (torch.searchsorted(starts.frames, ends.frames + ahead, right=True) for ahead in (0, reach))
     end, start = expand_ranges(first, stop)
+    if not len(end):
+        return end, start, end.bool()
 
     costs, order = _link_costs(ends.at(end), starts.at(start), with_flow).sort(stable=True)
     end, start, usable = end[order], start[order], costs < max_cost

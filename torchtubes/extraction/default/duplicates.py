@@ -19,6 +19,6 @@ def is_duplicate(tubes: WindowTubes) -> Tensor:
     merit = merit + tubes.visible.shape[1] * (tubes.scores >= KEEP_SCORE)  # no kept tube gives way to one that is not
     frames, rows = tubes.visible.T.nonzero().T
     boxes = tubes.boxes[rows, frames]
-    rivals, merits = (pad_groups(part, frames, tubes.visible.shape[1])[frames] for part in (boxes, merit[rows]))
-    beaten = ((iom(boxes[:, None], rivals) > PART_OVERLAP) & (merits > merit[rows, None])).any(1)
+    rivals = pad_groups(torch.cat([boxes, merit[rows, None]], 1), frames, tubes.visible.shape[1])[frames]
+    beaten = ((iom(boxes[:, None], rivals[..., :4]) > PART_OVERLAP) & (rivals[..., 4] > merit[rows, None])).any(1)
     return masked_mean(torch.zeros_like(tubes.visible).index_put((rows, frames), beaten), tubes.visible) >= _MOSTLY

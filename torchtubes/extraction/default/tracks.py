@@ -62,15 +62,15 @@ def link_tracks(
     looks = torch.cat([_colours(sightings, window.frames, evidence, chunk), quality[:, None]], 1)
     detections = Detections(frames, boxes, quality, looks, velocities)
     # Frames are skipped only while nothing moves, so the ones that are left are the better clock for motion.
-    frame_rate = (len(window.seconds) - 1) / float(window.seconds[-1])
-    max_gap = max(_MIN_GAP_FRAMES, round(settings.max_hidden_seconds * frame_rate))
+    frame_rate = (len(window.seconds) - 1) / window.seconds[-1].double()
+    max_gap = (settings.max_hidden_seconds * frame_rate).round().clamp(min=_MIN_GAP_FRAMES)
     labels = link_detections(detections, max_gap, settings.max_link_cost)
 
     linked = torch.zeros_like(labels).scatter_add(0, labels, torch.ones_like(labels)) > 1
-    rows = linked[labels].nonzero()[:, 0]
-    places, shape = ((linked.cumsum(0) - 1)[labels[rows]], frames[rows]), (int(linked.sum()), len(window.frames))
+    # Those that stay alone land in a first row, which is cut off.
+    places, shape = ((linked.cumsum(0) * linked)[labels], frames), (1 + int(linked.sum()), len(window.frames))
     values = (boxes, torch.ones_like(frames, dtype=torch.bool), quality, shifts)
-    return Tracks(*(part.new_zeros(*shape, *part.shape[1:]).index_put(places, part[rows]) for part in values))
+    return Tracks(*(part.new_zeros(*shape, *part.shape[1:]).index_put(places, part)[1:] for part in values))
 
 
 def _colours(sightings: Sightings, pictures: Tensor, evidence: Evidence, chunk: int) -> Tensor:
