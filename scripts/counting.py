@@ -15,6 +15,7 @@ from torch.utils.flop_counter import flop_registry
 
 from torchtubes.bench.timing import OTHER, TOTAL
 from torchtubes.runtime.stages import watching
+from torchtubes.streaming.stitch import STITCHING
 
 MEASURES = ("launches", "views", "operations", "syncs", "uploads", "flops", "reduced_flops", "bytes")
 
@@ -41,7 +42,8 @@ class _Tally:
         self.current = OTHER
 
     def add(self, **amounts: int) -> None:
-        self.stages[self.current].update(amounts)
+        if self.current != STITCHING:  # it asks nothing of a GPU
+            self.stages[self.current].update(amounts)
 
     def on_device(self, tensor: Tensor) -> bool:
         return tensor.device.type == self.device.type

@@ -84,6 +84,13 @@ class Unruly:
             threading.Event().wait()
 
 
+class CrashingOnHeaders(Task):
+    def weigh(self, extractor, job):
+        if job.name == "header":
+            os.kill(os.getpid(), signal.SIGTERM)
+        return super().weigh(extractor, job)
+
+
 if __name__ == "__main__":
     os.environ["RANK_PID"] = str(os.getpid())
     videos, out, log = sys.argv[1:]

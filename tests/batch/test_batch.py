@@ -14,7 +14,7 @@ import torch
 import unruly_extractor
 from made_results import write_review
 from numbered_clips import write_clip
-from unruly_extractor import Unruly, wait_until
+from unruly_extractor import CrashingOnHeaders, Unruly, wait_until
 
 from torchtubes import Tubes
 from torchtubes.batch.inputs import Job, find_videos
@@ -239,7 +239,7 @@ def test_short_videos_are_extracted_together_and_long_ones_alone(tmp_path, video
     write_clip(folder / "e.mp4", range(12))
     run(folder / "b.mp4")
     assert str(run(folder, shared_frames=10)) == "6 extracted, 1 up to date, 0 failed"
-    assert (tmp_path / "log" / "groups").read_text().split() == ["a+c", "f+g"]
+    assert (tmp_path / "log" / "groups").read_text().split() == ["c+d", "f+g"]
     assert results(tmp_path) == {name: f"videos/{name}.mp4" for name in "abcdefg"}
 
 
@@ -250,6 +250,18 @@ def test_a_bad_video_does_not_fail_those_that_shared_its_batch(tmp_path, videos,
     assert (tmp_path / "log" / "groups").read_text().split() == ["greedy+h+i", "j+x+crash"]
     assert results(tmp_path).keys() == {"a", "h", "i", "j", "k/crash", "x"}  # it crashes only once
     assert [Path(failure.split()[0]).name for failure in summary.failures] == ["corrupt.mp4", "greedy.mp4"]
+
+
+def test_a_header_that_crashes_a_worker_loses_no_video(tmp_path, videos):
+    task = CrashingOnHeaders(build=partial(Unruly, tmp_path / "log", shared_frames=10), out=tmp_path / "out")
+    assert run_batch([str(videos("a.mp4", "b.mp4", "header.mp4", "x.mp4"))], task, torch.device("cpu")).done == 4
+    assert (tmp_path / "log" / "groups").read_text().split() == ["a+b"]
+
+
+def test_a_full_disk_in_a_shared_batch_starts_no_further_video(tmp_path, videos, run):
+    folder = videos("a.mp4", "disk-full.mp4")
+    write_clip(folder / "long.mp4", range(12))
+    assert str(run(folder, shared_frames=10)) == "0 extracted, 0 up to date, 2 failed, 1 not started"
 
 
 def test_only_old_temporary_files_are_removed(tmp_path, videos, run):

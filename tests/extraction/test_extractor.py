@@ -69,10 +69,9 @@ def test_a_list_gives_the_tubes_of_single_calls(device):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_short_clips_and_shots_share_batches_and_keep_their_own_tubes(preset, untrained_weights, device):
-    flow, lengths = InverseSearchFlow(), []
-    flow.register_forward_pre_hook(lambda _, inputs: lengths.append(len(inputs[0])))
-    extractor = TubeExtractor(preset, flow=flow, features="hog", weights=untrained_weights).to(device)
-    extractor.chunk_frames = 32
+    extractor = TubeExtractor(preset, flow="inverse-search", features="hog", weights=untrained_weights).to(device)
+    extractor.chunk_frames, lengths = 32, []
+    extractor.flow.register_forward_pre_hook(lambda _, inputs: lengths.append(len(inputs[0])))
     two_shots = torch.cat([clip(6, seed=1), 255 - clip(5, seed=2).flip(2)])
     clips = [clip(8), two_shots, clip(7, width=96)]
     together = extractor(clips)
@@ -100,11 +99,13 @@ def test_on_a_gpu_only_the_stages_known_to_be_light_take_a_whole_window(monkeypa
     assert TubeExtractor("offline").compile().chunk == 32
 
 
-def test_batches_are_shared_only_on_a_gpu_and_by_our_own_methods(monkeypatch):
+def test_batches_are_shared_only_on_a_gpu_and_by_our_own_code(monkeypatch):
     assert TubeExtractor("offline").shared_frames == 0
     monkeypatch.setattr(TubeExtractor, "device", torch.device("cuda"))
     assert TubeExtractor("offline").shared_frames == 192
-    assert TubeExtractor("offline", method=torchtubes.Method()).shared_frames == 0
+    assert TubeExtractor("offline", flow=InverseSearchFlow()).shared_frames == 0
+    for method in (torchtubes.Method(), torchtubes.DefaultMethod(linking=print)):
+        assert TubeExtractor("offline", method=method).shared_frames == 0
 
 
 def test_a_flow_of_unknown_size_keeps_to_the_budget_in_a_larger_chunk():

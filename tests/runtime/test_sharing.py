@@ -1,4 +1,6 @@
-from contextlib import contextmanager
+import gc
+import weakref
+from contextlib import contextmanager, suppress
 
 import pytest
 import torch
@@ -76,6 +78,23 @@ def test_an_error_reaches_every_job_and_ends_those_that_wait():
     with pytest.raises(KeyError, match="shared"):
         side_by_side(work, "abc")
     assert ended == ["a"]
+
+
+def test_a_failed_call_frees_its_tensors_without_the_collector():
+    held = []
+
+    def fail(_):
+        huge = torch.zeros(1)
+        held.append(weakref.ref(huge))
+        raise torch.OutOfMemoryError
+
+    gc.disable()
+    try:
+        with suppress(torch.OutOfMemoryError):
+            side_by_side(lambda item: share(fail, item), "abc")
+        assert held[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_a_job_that_waits_is_in_no_stage():

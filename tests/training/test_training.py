@@ -274,7 +274,6 @@ def test_stream_skips_a_corrupt_video_but_never_ends_empty_in_silence(videos):
         list(TubeStream(videos[2:], Replay()))
 
 
-@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 class Together(Replay):
     """Takes lists of up to two videos, and notes the names of each call's."""
 
@@ -298,6 +297,7 @@ def test_stream_extracts_short_videos_together_and_alone_if_that_fails(videos, b
     assert found == [target["boxes"].tolist() for _, target in TubeStream(videos, Replay())]
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_the_examples_in_the_docs_run(results, monkeypatch):
     docs = "".join(
         (Path(__file__).parents[2] / "docs" / page).read_text("utf-8") for page in ("export.md", "training.md")

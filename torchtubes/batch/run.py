@@ -174,7 +174,7 @@ class _Run:
         outcomes, again = worker.run(jobs, partial(self.in_flight.__setitem__, tuple(jobs))), []
         self.in_flight.pop(tuple(jobs), None)
         for outcome in outcomes:
-            if outcome.status == "failed" and len(jobs) > 1:
+            if outcome.status == "failed" and len(jobs) > 1 and not outcome.stops_run:
                 again.append(outcome.job)
             elif outcome.out_of_memory and crowded:
                 self.crowded_out.append(outcome.job)

@@ -72,8 +72,9 @@ class Task:
 
     def weigh(self, extractor: Any, job: Job) -> float:
         """How much of a shared batch the video fills. At 1, it goes alone."""
-        if room := getattr(extractor, "shared_frames", 0):
-            with suppress(Exception):  # its own run gives the cause
+        room = getattr(extractor, "shared_frames", 0)
+        with suppress(Exception):  # its own run gives the cause
+            if room and not (self.out / f"{job.name}{RESULT_SUFFIX}").exists():  # a rerun need not open its videos
                 return min(1, (estimate_frames(job.video, self.selection) or room) / room)
         return 1
 

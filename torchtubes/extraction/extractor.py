@@ -26,16 +26,22 @@ from torchtubes.proposals import SelectiveSearch
 from torchtubes.runtime.hot import Compiler, called_through_torch_compile, compiling
 from torchtubes.runtime.precision import run_finite, set_precision
 from torchtubes.runtime.sharing import packed, side_by_side
+from torchtubes.runtime.stages import stage
 from torchtubes.settings import Settings, resolve_device
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.idle import shorten_idle_stretches
-from torchtubes.streaming.stitch import Stitcher
+from torchtubes.streaming.stitch import STITCHING, Stitcher
 from torchtubes.streaming.stream import Placed, compare_frames, skip_still_frames, windows
 from torchtubes.streaming.window import Method, Stages, WindowTubes
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
 _PROPOSALS = 100  # of each frame; more adds mostly parts of objects
+_SEARCHES: dict[str, Callable[..., nn.Module]] = {
+    "paper": SelectiveSearch,  # it has no other boxes
+    "default": SelectiveSearch.for_video,
+    "offline": partial(SelectiveSearch, size=88, spaces=("lab", "hsv"), scales=(128,)),  # half the pixels and segments
+}
 _NETWORK_GB = 0.1  # for each frame: RAFT's activations and correlation volumes, both ways, in float32
 _LIGHT_GB = 0.02  # for each frame, in the default method's other stages
 _MAX_NETWORK_CHUNK = 64
@@ -93,8 +99,7 @@ class TubeExtractor(nn.Module):
         self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
         self.features = features if isinstance(features, nn.Module) else self._build_features(weights)
         self.appearance = appearance if isinstance(appearance, nn.Module) else self._build_appearance(weights)
-        search = SelectiveSearch if preset == "paper" else SelectiveSearch.for_video  # `paper` has no other boxes
-        self.proposals = search(max_boxes=_PROPOSALS) if proposals is None else proposals
+        self.proposals = _SEARCHES[preset](max_boxes=_PROPOSALS) if proposals is None else proposals
         given = {"flow": flow, "features": features, "appearance": appearance, "proposals": proposals}
         self._custom = {name: type(stage).__name__ for name, stage in given.items() if isinstance(stage, nn.Module)}
         self.chunk_frames: int | None = None  # overrides the memory budget
@@ -147,9 +152,10 @@ class TubeExtractor(nn.Module):
     @property
     def shared_frames(self) -> int:
         """Short clips and shots are worked on together, up to this many frames in all."""
-        # A user's method may keep state between calls, and a user's proposals may draw from the generator.
-        ours = type(self.method) in (DefaultMethod, PaperMethod) and "proposals" not in self._custom
-        return self.method.windowing.frames if ours and self.chunk > _CPU_CHUNK else 0
+        method = self.method
+        # A user's code may keep state between calls, or expect all the frames of a call to be of one shot.
+        ours = type(method) is PaperMethod or (type(method) is DefaultMethod and method.has_usual_stages)
+        return method.windowing.frames if ours and not self._custom and self.chunk > _CPU_CHUNK else 0
 
     @property
     def _network_chunk(self) -> int:
@@ -247,7 +253,7 @@ class TubeExtractor(nn.Module):
         steps = skip_still_frames(compare_frames(stream, self.chunk), windowing.max_skip_seconds)
 
         def find(placed: Placed) -> WindowTubes:
-            return self.method(placed.window, stages, placed.memory)
+            return WindowTubes(*(part.cpu() for part in self.method(placed.window, stages, placed.memory)))
 
         # Only a shot's last window can be short, so no group holds two of one shot. Explanations must come in order.
         room = self.shared_frames if explain is None else 0
@@ -258,6 +264,8 @@ class TubeExtractor(nn.Module):
             except NotFiniteError as error:
                 names = dict.fromkeys(readings[placed.video].video.name for placed in group)
                 raise NotFiniteError(f"In {' or '.join(names)}, {error}.") from None
-            for placed, tubes in zip(group, found, strict=True):
-                stitchers[placed.video].add(placed.rows, placed.window.shared, tubes)
-        return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]
+            with stage(STITCHING):
+                for placed, tubes in zip(group, found, strict=True):
+                    stitchers[placed.video].add(placed.rows, placed.window.shared, tubes)
+        with stage(STITCHING):
+            return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

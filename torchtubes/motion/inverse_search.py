@@ -96,7 +96,9 @@ def _search_shifts(source: Tensor, target: Tensor, flow: Tensor, reach: int) -> 
 
 
 def _cheapest(costs: Tensor) -> Tensor:
-    """``costs.argmin(1)``, which is not vectorised on a CPU. Overwrites ``costs`` (Tensor[B, N, H, W])."""
+    """``costs.argmin(1)``, which is not vectorised on a CPU. May overwrite ``costs`` (Tensor[B, N, H, W])."""
+    if torch.compiler.is_compiling() or not costs.is_cpu:
+        return costs.argmin(1)
     count = costs.shape[1]
     places = torch.arange(count, dtype=costs.dtype, device=costs.device)[:, None, None]
     return costs.sub_(costs.amin(1, keepdim=True)).sign_().mul_(count).add_(places).amin(1).long()

@@ -94,7 +94,10 @@ def share(function: Callable[..., Sequence[Result]], item: Any, *constants: Hash
         except Exception as error:  # it is every job's
             call.results.set_exception(error)
         _waiting.set(waiting)
-    return call.results.result()[place]
+    try:
+        return call.results.result()[place]
+    finally:
+        del call  # or an error and its traceback would keep each other, and the failed call's tensors, alive
 
 
 def share_rows(function: Callable[..., Result], batches: Sequence[Tensor], *constants: Hashable) -> Result:

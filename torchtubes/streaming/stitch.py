@@ -11,6 +11,7 @@ from torchtubes.streaming.feed import Reading, working_size
 from torchtubes.streaming.window import KEEP_SCORE, WindowTubes
 from torchtubes.tubes import Tubes
 
+STITCHING = "stitching"  # the one stage that runs on the CPU, whatever the device
 _SAME_OBJECT = 0.3  # mean IoU
 
 
@@ -39,9 +40,10 @@ class Stitcher:
 
         Args:
             rows: the place of each of the window's frames in the video. Boxes between them are interpolated.
+            tubes: on the CPU.
         """
         start, shared = rows[0], rows[shared - 1] + 1 - rows[0] if shared else 0
-        tubes = _fill_skipped(WindowTubes(*(part.cpu() for part in tubes)), torch.tensor(rows, device="cpu") - start)
+        tubes = _fill_skipped(tubes, torch.tensor(rows, device="cpu") - start)
         identities = torch.arange(self.count, self.count + len(tubes.scores), device="cpu")
         self.count += len(identities)
         before = self.last

@@ -166,7 +166,7 @@ class TubeStream(IterableDataset[Sample]):
         device: Any = self.extractor.device
         # Nothing yields inside these contexts, so none of them can leak into the caller's loop.
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            with suppress(InputError):  # alone, each video tells its own fault
+            with suppress(InputError, torch.OutOfMemoryError):  # alone, each video tells its own fault
                 if video not in self._samples and len(group := self._group(new, video)) > 1:
                     for member, tubes in zip(group, extract([self.videos[i] for i in group]), strict=True):
                         self._samples[member] = select_samples(tubes, self._selection)

@@ -62,6 +62,11 @@ class DefaultMethod(Method):
         )
         self.witnesses, self.candidates, self.linking, self.scoring = witnesses, candidates, linking, scoring
 
+    @property
+    def has_usual_stages(self) -> bool:
+        stages = self.witnesses, self.candidates, self.linking, self.scoring
+        return stages == (hear_witnesses, find_candidates, link_tracks, log_odds)
+
     def describe(self) -> dict[str, Any]:
         stages = {name: getattr(self, name) for name in ("witnesses", "candidates", "linking", "scoring")}
         names = {name: getattr(stage, "__name__", type(stage).__name__) for name, stage in stages.items()}
