@@ -66,6 +66,7 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--camera", choices=["pans", "fixed"], default="pans")
     parser.add_argument("--frames", type=int, default=192, help="by default, one whole window")
+    parser.add_argument("--clips", type=int, default=1, help="cut the frames into this many videos")
     parser.add_argument("--chunk", type=int, default=CUDA_CHUNK)
     options = parser.parse_args()
     device = resolve_device(options.device)
@@ -75,8 +76,9 @@ def main() -> None:
     extractor = TubeExtractor(options.preset, precision=torch.float32 if device.type == "cpu" else None).to(device)
     extractor.chunk_frames = options.chunk
 
+    extract = partial(extractor, frames.tensor_split(options.clips))
     rates, lines = Rates.measure(device), []
-    for stage, counts in count_stages(partial(extractor, frames), device).items():
+    for stage, counts in count_stages(extract, device).items():
         work = {measure: count / len(frames) for measure, count in counts.items()}
         figures = [work["launches"], work["syncs"], work["uploads"], work["flops"] / 1e9, work["bytes"] / 1e6]
         figures += [1000 * seconds for seconds in rates.seconds(work)]
@@ -84,7 +86,7 @@ def main() -> None:
     print(markdown_table(["a frame", "launches", "syncs", "uploads", "GFLOP", "MB", "FLOP ms", "byte ms"], lines))
     print(f"\nThe times are at the measured {rates.flops / 1e9:,.0f} GFLOP/s and {rates.bytes / 1e9:,.1f} GB/s.")
     if device.type == "cuda":
-        syncs = count_cuda_syncs(partial(extractor, frames)) / len(frames)
+        syncs = count_cuda_syncs(extract) / len(frames)
         print(f"PyTorch's sync debug mode reports {syncs:.2f} synchronisations a frame.")
 
 

@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 import torch
 
+from torchtubes import TubeExtractor
 from torchtubes.bench import run, timing
 from torchtubes.bench.clips import generate_clip, read_clip
 from torchtubes.bench.plan import Plan, Variant
@@ -111,17 +112,31 @@ def test_without_weights_offline_is_timed_and_named(clip, tmp_path, monkeypatch,
 
 
 def test_a_row_that_fails_costs_no_other(clip, monkeypatch, capsys):
-    def fails_when_large(extractor, variant, *rest, measure=run.measure_row):
+    def fails_when_large(extractor, variant, *rest, measure=run.Trial):
         if variant.chunk == 512:
             raise torch.OutOfMemoryError("no room")
         return measure(extractor, variant, *rest)
 
-    monkeypatch.setattr(run, "measure_row", fails_when_large)
+    monkeypatch.setattr(run, "Trial", fails_when_large)
     options = ["--preset", "offline", "--device", "cpu", "--frames", 2, "--repeats", 1, "--quick"]
     assert bench(clip.path, *options, "--chunk", 512, "--chunk", 2) == 1
     printed = capsys.readouterr()
     assert "2: usual, chunk 2" in printed.out
     assert "chunk 512: OutOfMemoryError: no room" in printed.err
+
+
+def test_rows_take_turns_and_each_keeps_its_own_compiler(clip, monkeypatch):
+    calls, tubes = [], TubeExtractor("offline")(clip.frames[:2])
+
+    def note(extractor, frames):
+        calls.append(extractor.compiler)
+        return tubes
+
+    monkeypatch.setattr(TubeExtractor, "forward", note)
+    run.run_bench(Plan(device=CPU, video=clip.path, preset="offline", frames=2, repeats=3, compile=True))
+    compiler = calls[-1]
+    assert compiler is not None
+    assert calls == [None, None, compiler, compiler, None, compiler, None, compiler]
 
 
 def test_a_long_video_is_read_only_as_far_as_asked(clip):

@@ -11,6 +11,7 @@ from torchtubes.bench.timing import TOTAL, Spread, peak_memory, time_stages
 from torchtubes.evaluation import score_tubes
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.truth import Truth
+from torchtubes.runtime.hot import Compiler
 from torchtubes.runtime.precision import set_precision
 from torchtubes.tubes import Tubes
 
@@ -26,33 +27,46 @@ class Row:
     accuracy: dict[str, float | None] | None = None
 
 
-def configure(extractor: TubeExtractor, variant: Variant, clip: Clip) -> Callable[[], Tubes]:
+class Trial:
+    """The runs of one variant. Trials share an extractor, so that they can take turns."""
+
+    def __init__(self, extractor: TubeExtractor, variant: Variant, clip: Clip) -> None:
+        """Warms up, and makes the first run, which gives the tubes and the peak of memory."""
+        self.extractor, self.variant, self.clip = extractor, variant, clip
+        self.compiler = Compiler(**variant.compile) if variant.compile else None
+        has_graphs = "mode" in (variant.compile or {})  # CUDA graphs are recorded on a function's second call
+        self.warm_ups = [self._timed()[1][TOTAL] for _ in range(1 + has_graphs)]
+        (tubes, seconds), self.peak_gb = peak_memory(self._timed, extractor.device)
+        self.tubes, self.runs, self.chunk = tubes.to("cpu"), [seconds], extractor.chunk
+
+    def _timed(self) -> tuple[Tubes, dict[str, float]]:
+        return time_stages(configure(self.extractor, self.variant, self.clip, self.compiler), self.extractor.device)
+
+    def repeat(self) -> None:
+        self.runs.append(self._timed()[1])
+
+    def row(self, first: Tubes) -> Row:
+        length, runs, warm_ups = len(self.tubes.frames), self.runs, self.warm_ups
+        return Row(
+            variant=replace(self.variant, chunk=self.chunk),
+            milliseconds={name: Spread.of(1000 * run.get(name, 0) / length for run in runs) for name in runs[0]},
+            frames_per_second=Spread.of(length / run[TOTAL] for run in runs),
+            first_call_seconds=warm_ups[0],
+            warm_up_seconds=max(0.0, sum(warm_ups) - len(warm_ups) * Spread.of(run[TOTAL] for run in runs).median),
+            peak_gb=self.peak_gb,
+            accuracy=accuracy(self.tubes, self.clip.truth, first),
+        )
+
+
+def configure(
+    extractor: TubeExtractor, variant: Variant, clip: Clip, compiler: Compiler | None = None
+) -> Callable[[], Tubes]:
     """Sets ``extractor`` up as ``variant``, and returns the call to measure."""
     set_precision(extractor, PRECISIONS[variant.precision])
-    extractor.chunk_frames, extractor.compiler = variant.chunk, None
-    if variant.compile:
-        extractor.compile(**variant.compile)
+    extractor.chunk_frames, extractor.compiler = variant.chunk, compiler
     if variant.from_file:
         return partial(extractor, clip.path, end_seconds=clip.end_seconds)
     return partial(extractor, clip.frames.to(extractor.device))
-
-
-def measure_row(extractor: TubeExtractor, variant: Variant, clip: Clip, repeats: int) -> tuple[Row, Tubes]:
-    timed = partial(time_stages, configure(extractor, variant, clip), extractor.device)
-    has_graphs = "mode" in (variant.compile or {})  # CUDA graphs are recorded on a function's second call
-    warm_ups = [timed()[1][TOTAL] for _ in range(1 + has_graphs)]
-    results, peak = peak_memory(lambda: [timed() for _ in range(repeats)], extractor.device)
-    tubes, runs = results[0][0].to("cpu"), [seconds for _, seconds in results]
-    length = len(tubes.frames)
-    row = Row(
-        variant=replace(variant, chunk=extractor.chunk),
-        milliseconds={name: Spread.of(1000 * run.get(name, 0) / length for run in runs) for name in runs[0]},
-        frames_per_second=Spread.of(length / run[TOTAL] for run in runs),
-        first_call_seconds=warm_ups[0],
-        warm_up_seconds=max(0.0, sum(warm_ups) - len(warm_ups) * Spread.of(run[TOTAL] for run in runs).median),
-        peak_gb=peak,
-    )
-    return row, tubes
 
 
 def agreement(tubes: Tubes, reference: Tubes) -> float | None:

@@ -4,7 +4,7 @@ import json
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +14,7 @@ import torch
 from torchtubes.atomic import atomic_path
 from torchtubes.bench.clips import Clip, generate_clip, read_clip
 from torchtubes.bench.plan import Plan, Variant
-from torchtubes.bench.rows import Row, accuracy, configure, measure_row
+from torchtubes.bench.rows import Row, Trial, configure
 from torchtubes.errors import TorchtubesError, WeightsError
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.version import __version__
@@ -53,12 +53,15 @@ def run_bench(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> R
             except (RuntimeError, TorchtubesError) as error:
                 report.failures.append(f"{title}: {type(error).__name__}: {error}")
 
-        first = None
+        trials = []
         for variant in plan.variants():
             with part(str(variant)):
-                row, tubes = measure_row(extractor, variant, clip, plan.repeats)
-                first = tubes if first is None else first
-                report.rows.append(replace(row, accuracy=accuracy(tubes, clip.truth, first)))
+                trials.append(Trial(extractor, variant, clip))
+        for run in range(2, plan.repeats + 1):  # in turns, so that a machine's drift falls on all rows alike
+            for trial in trials:
+                with part(f"{trial.variant}, run {run}"):
+                    trial.repeat()
+        report.rows = [trial.row(trials[0].tubes) for trial in trials]
         if plan.trace:
             with part("trace"):
                 _write_trace(configure(extractor, Variant(plan.precisions[-1]), clip), plan.trace)
