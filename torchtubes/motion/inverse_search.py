@@ -17,6 +17,7 @@ _WINDOW = 2  # radius of the patch around each pixel
 _NOISE = 0.01  # differences in intensity below this say nothing about motion
 _COARSEST_SIDE = 12
 _WORTH_A_GRAPH = 4096  # pixels of a level, on a CPU
+_PIXELS_IN_CACHE = 2**17  # of the pairs that a CPU refines at once
 _DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
 
 
@@ -46,13 +47,19 @@ def sharpen_flow(frames: Tensor, flow: Tensor) -> Tensor:
 
 def _refine(images: Tensor, flow: Tensor, reach: int) -> Tensor:
     with eager_on_cpu(images.device) if images[0, 0].numel() < _WORTH_A_GRAPH else nullcontext():
-        colours, details = _both_ways(images)
-        if reach:
-            flow = _search_shifts(*details, flow, reach)
-        for distance in (4, 2) if reach else (3,):
-            flow = _adopt_neighbours(*details, flow, distance)
-        flow = _prefer_dominant(*colours, _descend(*details, flow))
-        return smooth_flow(*details, colours[0], flow)
+        rows = max(1, _PIXELS_IN_CACHE // images[0, 0].numel()) if images.is_cpu else len(flow)
+        parts = zip(*(batch.split(rows) for batch in (*_both_ways(images), flow)), strict=True)
+        return torch.cat([_refine_pairs(part[:2], part[2:4], part[4], reach) for part in parts])
+
+
+def _refine_pairs(colours: tuple[Tensor, ...], details: tuple[Tensor, ...], flow: Tensor, reach: int) -> Tensor:
+    source, target = details
+    if reach:
+        flow = _search_shifts(source, target, flow, reach)
+    for distance in (4, 2) if reach else (3,):
+        flow = _adopt_neighbours(source, target, flow, distance)
+    flow = _prefer_dominant(colours[0], colours[1], _descend(source, target, flow))
+    return smooth_flow(source, target, colours[0], flow)
 
 
 @hot_on_gpu
@@ -61,13 +68,13 @@ def _half_size(frames: Tensor) -> Tensor:
 
 
 @hot_on_gpu
-def _both_ways(images: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+def _both_ways(images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Sources and targets of both directions: as colours, and as detail, which survives changes in light."""
 
     def pairs(frames: Tensor) -> tuple[Tensor, Tensor]:
         return torch.cat([frames[:-1], frames[1:]]), torch.cat([frames[1:], frames[:-1]])
 
-    return pairs(images - images.mean((2, 3), keepdim=True)), pairs(images - 0.8 * box_blur(images, 3))
+    return *pairs(images - images.mean((2, 3), keepdim=True)), *pairs(images - 0.8 * box_blur(images, 3))
 
 
 def _patch_cost(source: Tensor, moved: Tensor) -> Tensor:
