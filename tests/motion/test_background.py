@@ -54,6 +54,7 @@ def test_a_wall_that_brightens_more_than_the_rest_in_sunshine_is_learnt(empty):
     samples = 0.6 * empty * sun
     samples[..., 20:50, 40:70] *= sun
     background = estimate_background(samples)
+    torch.testing.assert_close(estimate_background(samples, chunk=5), background)
     relit, levels = relight(samples, background.image)
     assert (relit - background.image).abs()[..., 20:50, 40:70].mean() > 0.03
     assert (relit - levels * background.response - background.image).abs()[..., 20:50, 40:70].mean() < 0.012

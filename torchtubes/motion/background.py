@@ -1,5 +1,6 @@
 """The empty scene, from aligned frames, and how far a frame differs from it. Images are RGB in 0..1."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from torchtubes.ops.components import mask_components
 from torchtubes.ops.images import box_blur, closing, colour_axes, gradients, halve, length, max_blur, middle
+from torchtubes.runtime.hot import map_chunks
 
 _BLACK_LEVEL = 0.05  # added before ratios are taken, so that noise in the dark is no change of light
 _LIGHT_TOLERANCES = (0.15, 0.08, 0.05)  # of log gain; narrowing slowly keeps objects out of the fit
@@ -33,22 +35,24 @@ class Background(NamedTuple):
     response: Tensor  # [1, 3, H, W]: how the relit scene changes with the light's level, as when the sun comes out
 
 
-def estimate_background(samples: Tensor, earlier: Tensor | None = None) -> Background:
+def estimate_background(samples: Tensor, earlier: Tensor | None = None, chunk: int | None = None) -> Background:
     """Finds the scene behind the objects in ``samples`` (Tensor[S, 3, H, W]), which are in order of time.
 
     Args:
         earlier (Tensor[1, 3, H, W]): the scene before the samples. It may show what a resting object hides in all.
+        chunk: how many samples to work on at once, by default all. It changes no result.
     """
+    chunk = chunk or len(samples)
     median = _median(samples[:: max(1, len(samples) // 8)])
-    samples, levels = relight(samples, median)
-    response = _light_response(samples, levels, median)
-    samples = samples - levels * response
-    image = _stillest(samples)
+    samples, levels = map_chunks(partial(relight, reference=median), chunk, samples)
+    response = _light_response(samples, levels, median, chunk)
+    samples = map_chunks(lambda part, level: part - level * response, chunk, samples, levels)
+    image = _stillest(samples, chunk)
     # The middle of three samples keeps what rests, and drops what passes.
     moments = middle(samples[:-2:3], samples[1:-1:3], samples[2::3]) if len(samples) > 8 else samples
     for moment in moments.split(1):
         image = _without_ghosts(image, moment)
-    image, spread = _average_inliers(samples, image)
+    image, spread = _average_inliers(samples, image, chunk)
     if earlier is not None:
         image = _without_ghosts(image, relight(earlier, image)[0])
     return Background(image, spread, response)
@@ -75,14 +79,14 @@ def relight(images: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     return (images + _BLACK_LEVEL) * dimming - _BLACK_LEVEL, overall.mean(1, keepdim=True)
 
 
-def _light_response(samples: Tensor, levels: Tensor, median: Tensor) -> Tensor:
+def _light_response(samples: Tensor, levels: Tensor, median: Tensor, chunk: int) -> Tensor:
     """The slope of a robust line through each pixel's colours, against the samples' ``levels`` of light."""
     slope = torch.zeros_like(median)
     if levels.std() < _STEADY_LIGHT:
         return slope
     fitted, limit = median, _MAX_RESPONSE * (median + _BLACK_LEVEL)
     # An object may cover a spot in most samples of one light, and would then pass for that light's effect.
-    still = F.interpolate(_agreement(_activity(samples), _DISTINCT / 2), samples.shape[2:])
+    still = F.interpolate(_agreement(_activity(samples, chunk), _DISTINCT / 2), samples.shape[2:])
     for tolerance in _RESPONSE_TOLERANCES:
         weights = still * _agreement(samples - fitted, tolerance)
         weights /= weights.sum(0)
@@ -106,17 +110,24 @@ def _median(samples: Tensor) -> Tensor:
     return rearrange(samples, "s c h w -> 1 c h w s").contiguous().sort().values[..., (len(samples) - 1) // 2]
 
 
-def _activity(samples: Tensor) -> Tensor:
+def _activity(samples: Tensor, chunk: int) -> Tensor:
     """How much each cell differs from the sample before or after, whichever is less, as Tensor[S, 1, h, w]."""
-    steps = box_blur(_cells(length(colour_axes(samples.diff(dim=0)))), 1)
+    steps = map_chunks(_change, chunk, samples[:-1], samples[1:])
     return torch.minimum(torch.cat([steps, steps[-1:]]), torch.cat([steps[:1], steps]))
 
 
-def _stillest(samples: Tensor) -> Tensor:
+def _change(now: Tensor, then: Tensor) -> Tensor:
+    return box_blur(_cells(length(colour_axes(then - now))), 1)
+
+
+def _stillest(samples: Tensor, chunk: int) -> Tensor:
     """In each cell, the look that most of the still samples share. A plain median keeps objects that linger."""
-    activity = _activity(samples)[:, 0]
-    cells = colour_axes(_cells(samples))
-    distances = box_blur(length(cells.transpose(0, 1)[None] - cells[:, :, None])[:, 0], 1)  # [S, S, h, w]
+    activity = _activity(samples, chunk)[:, 0]
+    cells = colour_axes(map_chunks(_cells, chunk, samples))
+    others = cells.transpose(0, 1).contiguous()
+    distances = map_chunks(
+        lambda own: box_blur(length(others - own[:, :, None])[:, 0], 1), chunk, cells
+    )  # [S, S, h, w]
     typical = (distances.clamp(max=_DISTINCT) / (activity + _NOISE).square()).sum(1).argmin(0)
     from_typical = distances.gather(0, typical.expand(1, len(samples), -1, -1))
     nearest = from_typical.argsort(dim=1, stable=True)[:, :_AGREEING_SAMPLES]
@@ -148,9 +159,9 @@ def _without_ghosts(image: Tensor, other: Tensor) -> Tensor:
     return image.lerp(other, box_blur(max_blur(ghost.float(), 1), 1))
 
 
-def _average_inliers(samples: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
+def _average_inliers(samples: Tensor, image: Tensor, chunk: int) -> tuple[Tensor, Tensor]:
     """Grows the spread from the closest samples outwards. Leaves and ripples widen it; objects lie too far off."""
-    errors = length(box_blur(halve(colour_axes(samples - image).abs()), 1))
+    errors = map_chunks(lambda part: length(box_blur(halve(colour_axes(part - image).abs()), 1)), chunk, samples)
     level = errors.sort(0).values[max(0, int(_REVEALED_SHARE * len(samples)) - 1)]
     for _ in range(2):
         inliers = errors <= _SPREAD_CLIP * level + _NOISE
@@ -158,6 +169,7 @@ def _average_inliers(samples: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
         level = (weights * errors).sum(0)
     weights = F.interpolate(weights, samples.shape[2:])
     image = reduce(weights * samples, "s c h w -> 1 c h w", "sum")
-    spread = box_blur(reduce(weights * colour_axes(samples - image).square(), "s c h w -> 1 c h w", "sum"), 1).sqrt()
+    squares = map_chunks(lambda part, weight: weight * colour_axes(part - image).square(), chunk, samples, weights)
+    spread = box_blur(reduce(squares, "s c h w -> 1 c h w", "sum"), 1).sqrt()
     usual = spread[..., ::_SPARSE, ::_SPARSE].flatten(2).sort().values
     return image, torch.maximum(spread, usual[:, :, usual.shape[2] // 2, None, None])

@@ -67,18 +67,18 @@ def _spread_out(length: int, count: int, device: torch.device) -> Tensor:
     return torch.linspace(0, length - 1, min(count, length), device=device).round().long()
 
 
-def view_background(frames: Tensor, view: View, earlier: Tensor | None) -> Background:
+def view_background(frames: Tensor, view: View, earlier: Tensor | None, chunk: int) -> Background:
     """The empty scene of ``view``. ``earlier`` is that of the window before, if it had one."""
     shown = view.shown.nonzero()[:, 0]
     rows = shown[_spread_out(len(shown), _SAMPLES, frames.device)]
-    samples = frames[rows] / 255
+    samples = frames[rows].float().div_(255)
     if view.shakes:
         samples, inside = resample(samples, view.poses[rows])
         samples = torch.where(inside, samples, frames[len(frames) // 2] / 255)
     if earlier is not None:
         alignment = align(fine_detail(255 * earlier), view.detail)
         earlier = resample(earlier, alignment.poses)[0] if _shows_view(alignment) else None
-    return estimate_background(samples, earlier)
+    return estimate_background(samples, earlier, chunk)
 
 
 def background_evidence(

@@ -31,7 +31,7 @@ def hear_witnesses(
         yield partial(outline_evidence, frames, flow, stages.chunk)
         return
     with stage("background"):
-        background = view_background(frames, view, earlier)
+        background = view_background(frames, view, earlier, stages.chunk)
         memory["background"] = background.image
     with stage("foreground"):
         evidence = background_evidence(frames, view, background, stages.chunk, settings)
