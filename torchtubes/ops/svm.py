@@ -26,11 +26,10 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     once every objective is provably within 1% of it, or else after ``steps``.
 
     Args:
-        features (Tensor[N, D] or Tensor[K, N, D]): samples, shared by all SVMs or one set for each.
+        features (Tensor[N, D]): the samples.
         costs (Tensor[K, N]): positive for a positive sample, negative for a negative, zero to leave it out.
     """
-    samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale).expand(len(costs), -1, -1)
-    transposed, costs = samples.mT, costs[:, None]  # costs: [K, 1, N]
+    samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale)
     signs, low, high = costs.sign(), costs.clamp(max=0), costs.clamp(min=0)
 
     # Steps in proportion to cost keep a few costly positives from converging last.
@@ -38,25 +37,25 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     probe = gains.sqrt()
     for _ in range(6):  # power iteration for the largest curvature
         probe = torch.nn.functional.normalize(probe, dim=-1)
-        probe = gains.sqrt() * (gains.sqrt() * probe).bmm(samples).bmm(transposed)
+        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ samples.T)
     rates = gains / (1.1 * probe.norm(dim=-1, keepdim=True)).clamp(min=1e-12)
 
     duals = ahead = torch.zeros_like(costs)
     for step in range(steps):
-        gradient = torch.baddbmm(signs, ahead.bmm(samples), transposed, alpha=-1)
+        gradient = torch.addmm(signs, ahead @ samples, samples.T, alpha=-1)
         updated = torch.addcmul(ahead, rates, gradient).clamp(low, high)
         duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
         if (step + 1) % _CHECK_EVERY == 0 and _converged(duals, samples, costs):
             break
-    solution = duals.bmm(samples)[:, 0]
+    solution = duals @ samples
     return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
 
 
 def _converged(duals: Tensor, samples: Tensor, costs: Tensor) -> bool:
-    solution = duals.bmm(samples)
-    penalty = solution.square().sum(2) / 2
-    objective = penalty + (costs.abs() * (1 - costs.sign() * solution.bmm(samples.mT)).clamp(min=0)).sum(2)
-    return bool((objective <= 1.01 * (duals.abs().sum(2) - penalty)).all())
+    solution = duals @ samples
+    penalty = solution.square().sum(1) / 2
+    objective = penalty + (costs.abs() * (1 - costs.sign() * (solution @ samples.T)).clamp(min=0)).sum(1)
+    return bool((objective <= 1.01 * (duals.abs().sum(1) - penalty)).all())
 
 
 def train_detectors(
@@ -91,7 +90,10 @@ def train_detectors(
     for done in range(1, rounds + 1):
         negatives, is_negative = best(priority, negative, slots[1] * done // rounds)
         costs = cost * torch.cat([2.0 * is_positive, -1.0 * is_negative], 1)
-        svms = train_svms(features[torch.cat([positives, negatives], 1)], costs, bias_scale=bias_scale)
+        # The SVMs mostly hold the same samples, which each step then reads only once.
+        used, places = torch.cat([positives, negatives], 1).unique(return_inverse=True)
+        costs = costs.new_zeros(len(costs), len(used)).scatter_add(1, places, costs)
+        svms = train_svms(features[used], costs, bias_scale=bias_scale)
         if done < rounds:
             margins = svms.score(features).T
             held = torch.zeros_like(negative).scatter(1, negatives, is_negative)
