@@ -37,7 +37,7 @@ class CachedStage(nn.Module):
 
 def with_cache(extractor: TubeExtractor, folder: Path) -> TubeExtractor:
     flow_weights = extractor.weight_hashes.get(extractor.settings.flow.replace("-", "_"), "")
-    extractor.flow = CachedStage(extractor.flow, folder, flow_weights)
+    extractor.flow = CachedStage(extractor.flow, folder, f"{flow_weights} {extractor.method.uses_backward_flow}")
     extractor.proposals = CachedStage(extractor.proposals, folder, str(extractor.settings.seed))
     if extractor.appearance is not None:
         extractor.appearance = CachedStage(extractor.appearance, folder, extractor.weight_hashes[DINO])

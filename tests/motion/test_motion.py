@@ -59,6 +59,12 @@ def test_raft_over_a_sequence_matches_torchvision_on_each_pair(build, device):
     torch.testing.assert_close(found[corners], expected[corners], atol=0.05, rtol=0.02)
 
 
+def test_raft_gives_the_same_forward_flow_without_the_backward():
+    network, frames = raft_small().eval(), still_scene(length=3, width=144)
+    [forward] = RaftFlow(network, updates=1, backward=False)(frames)
+    torch.testing.assert_close(forward, RaftFlow(network, updates=1)(frames)[0], atol=0.01, rtol=0)
+
+
 def test_homographies_survive_outliers_and_flag_failures(device):
     truth = torch.eye(3) + torch.randn(4, 3, 3) * torch.tensor([[0.02, 0.02, 5], [0.02, 0.02, 5], [2e-5, 2e-5, 0]])
     source = torch.rand(4, 300, 2) * torch.tensor([448, 256])

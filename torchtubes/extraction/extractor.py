@@ -117,8 +117,9 @@ class TubeExtractor(nn.Module):
         return network
 
     def _build_flow(self, folder: str | os.PathLike[str] | None) -> nn.Module:
-        name = self.settings.flow
-        return InverseSearchFlow() if name == "inverse-search" else RaftFlow(self._load(name.replace("-", "_"), folder))
+        if (name := self.settings.flow) == "inverse-search":
+            return InverseSearchFlow()
+        return RaftFlow(self._load(name.replace("-", "_"), folder), backward=self.method.uses_backward_flow)
 
     def _build_features(self, folder: str | os.PathLike[str] | None) -> nn.Module:
         name = self.settings.features

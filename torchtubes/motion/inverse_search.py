@@ -17,7 +17,6 @@ _WINDOW = 2  # radius of the patch around each pixel
 _NOISE = 0.01  # differences in intensity below this say nothing about motion
 _COARSEST_SIDE = 12
 _WORTH_A_GRAPH = 4096  # pixels of a level, on a CPU
-_PIXELS_IN_CACHE = 2**17  # of the pairs that a CPU refines at once
 _DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
 
 
@@ -41,14 +40,15 @@ class InverseSearchFlow(nn.Module):
 
 
 def sharpen_flow(frames: Tensor, flow: Tensor) -> Tensor:
-    """Runs the finest level of the search on another method's flow: forward then backward, half size, frame pixels."""
+    """Runs the finest level of the search on another method's flow: forward, then any backward, in frame pixels."""
     return 2 * _refine(_half_size(frames), flow / 2, reach=0)
 
 
 def _refine(images: Tensor, flow: Tensor, reach: int) -> Tensor:
     with eager_on_cpu(images.device) if images[0, 0].numel() < _WORTH_A_GRAPH else nullcontext():
-        rows = max(1, _PIXELS_IN_CACHE // images[0, 0].numel()) if images.is_cpu else len(flow)
-        parts = zip(*(batch.split(rows) for batch in (*_both_ways(images), flow)), strict=True)
+        # The finest level takes one direction at a time, which halves its memory and so suits a CPU's cache.
+        rows = len(flow) if reach else len(images) - 1
+        parts = zip(*(batch[: len(flow)].split(rows) for batch in (*_both_ways(images), flow)), strict=True)
         return torch.cat([_refine_pairs(part[:2], part[2:4], part[4], reach) for part in parts])
 
 

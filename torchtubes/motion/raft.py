@@ -30,29 +30,29 @@ class RaftFlow(Network):
 
     Unlike ``RAFT.forward``, this encodes each frame once, upsamples only the last estimate, and keeps no
     correlation volume after the call. RAFT sees the frame in cells of 8 pixels; ``sharpen`` then fits its flow to
-    the frames themselves, which recovers thin limbs and slow motion.
+    the frames themselves, which recovers thin limbs and slow motion. Without ``backward``, it gives the forward
+    flow alone, for little more than half the work.
     """
 
-    def __init__(self, network: RAFT, *, updates: int = 3, sharpen: bool = True) -> None:
+    def __init__(self, network: RAFT, *, updates: int = 3, sharpen: bool = True, backward: bool = True) -> None:
         super().__init__()
         self.encoders = nn.ModuleList([network.feature_encoder, network.context_encoder])
         self.update_block, self.mask_predictor = network.update_block, network.mask_predictor
         self.levels, self.radius = network.corr_block.num_levels, network.corr_block.radius
-        self.updates, self.sharpen = updates, sharpen
+        self.updates, self.sharpen, self.directions = updates, sharpen, 1 + backward
         for layer in list(self.encoders.modules()):
             for name, norm in layer.named_children():
                 if isinstance(norm, nn.InstanceNorm2d) and not (norm.affine or norm.track_running_stats):
                     setattr(layer, name, _InstanceNorm(norm.eps))
         self.freeze()
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         """Maps uint8 Tensor[T, 3, H, W] to forward and backward Tensor[T - 1, 2, H/2, W/2], in frame pixels.
 
         Sides must be multiples of 8 and at least 128.
         """
         flow = self._estimate(*self._encode(frames))
-        forward, backward = (sharpen_flow(frames, flow) if self.sharpen else flow).chunk(2)
-        return forward, backward
+        return (sharpen_flow(frames, flow) if self.sharpen else flow).chunk(self.directions)
 
     @hot
     def _encode(self, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,18 +65,21 @@ class RaftFlow(Network):
         """One graph, because a CUDA graph copies its inputs, and the correlation pyramid is huge."""
         pyramid = self._correlate(features)
         size = self.update_block.hidden_state_size
-        contexts = torch.cat([contexts[:-1], contexts[1:]])
+        contexts = self._sources(contexts)
         hidden, context = contexts[:, :size].tanh(), contexts[:, size:].relu()
         flow = torch.zeros_like(contexts[:, :2], dtype=torch.float32)
         for _ in range(self.updates):
             hidden, flow = self._update(pyramid, hidden, context, flow)
         return self._upsample(hidden, flow)
 
+    def _sources(self, maps: Tensor) -> Tensor:
+        return torch.cat([maps[:-1], maps[1:]][: self.directions])
+
     def _correlate(self, features: Tensor) -> list[Tensor]:
         """All-pairs correlation. Pooling the target's features equals pooling the volume, and is far cheaper."""
         features = features.float()
-        sources = torch.cat([features[:-1], features[1:]]).flatten(2).mT / features.shape[1] ** 0.5
-        targets = torch.cat([features[1:], features[:-1]])
+        sources = self._sources(features).flatten(2).mT / features.shape[1] ** 0.5
+        targets = torch.cat([features[1:], features[:-1]][: self.directions])
         pyramid = []
         for _ in range(self.levels):
             pyramid.append((sources @ targets.flatten(2)).view(-1, 1, *targets.shape[-2:]))

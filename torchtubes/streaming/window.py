@@ -22,7 +22,7 @@ class Window(NamedTuple):
 
 
 class Stages(NamedTuple):
-    flow: Callable[[Tensor], tuple[Tensor, Tensor]]
+    flow: Callable[[Tensor], tuple[Tensor, ...]]
     proposals: Callable[..., tuple[Tensor, Tensor]]
     features: Callable[[Tensor, Tensor], Tensor]
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
@@ -35,21 +35,21 @@ class Stages(NamedTuple):
         fresh = torch.Generator().manual_seed(self.generator.initial_seed())
         return torch.randperm(count, generator=fresh, device="cpu").to(device, torch.float32, non_blocking=True)
 
-    def flows(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+    def flows(self, frames: Tensor) -> tuple[Tensor, ...]:
         """From each frame to the next, and from that one back: Tensor[T - 1, 2, H/2, W/2] each, in frame pixels."""
         with stage("flow"):
             return share(self._flows_end_to_end, frames, kind=frames.shape[1:])
 
-    def _flows_end_to_end(self, clips: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    def _flows_end_to_end(self, clips: list[Tensor]) -> list[tuple[Tensor, ...]]:
         """The flow from one clip's last frame to the next one's first is thrown away."""
         frames, chunk = torch.cat(clips), self.flow_chunk
         parts = [
             self.flow(pad_for_compiler(frames[start : start + chunk + 1], chunk + 1))
             for start in range(0, len(frames) - 1, chunk)
         ]
-        forward, backward = map(torch.cat, zip(*parts, strict=True))
+        directions = [torch.cat(flows) for flows in zip(*parts, strict=True)]
         spans = pairwise(accumulate(map(len, clips), initial=0))
-        return [(forward[start : stop - 1], backward[start : stop - 1]) for start, stop in spans]
+        return [tuple(flow[start : stop - 1] for flow in directions) for start, stop in spans]
 
     def boxes(self, frames: Tensor, *cue: Tensor) -> tuple[Tensor, Tensor]:
         """Each frame's proposals (Tensor[T, N, 4]) and which are real. A ``cue`` is the flow that guides them."""
@@ -93,6 +93,7 @@ class Method(nn.Module):
     windowing = Windowing(frames=128, overlap=0, max_skip_seconds=0.0)
     uses_features = True  # if not, no network is loaded for them
     uses_appearance = False  # likewise
+    uses_backward_flow = True  # if not, ``Stages.flows`` may give the forward flow alone
 
     def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
         """``memory`` starts empty with each shot, and keeps what the method puts there for the next window."""

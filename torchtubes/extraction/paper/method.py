@@ -38,12 +38,16 @@ class FlowTubes(NamedTuple):
 class PaperMethod(Method):
     """The composite tube, then the first stage's detection tubes, then the second's. Windows are independent."""
 
+    uses_backward_flow = False
+
     def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
         return _paper_tubes(window, stages)
 
 
 class FlowTubesOnly(Method):
     """The paper's method up to its first detector, the largest tube first. It shows what the detectors add."""
+
+    uses_backward_flow = False
 
     def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
         boxes, spans, *_ = optical_flow_tubes(window, stages)
@@ -79,7 +83,7 @@ def _paper_tubes(window: Window, stages: Stages) -> WindowTubes:
 
 
 def optical_flow_tubes(window: Window, stages: Stages) -> FlowTubes:
-    frames, (flow, _) = window.frames, stages.flows(window.frames)
+    frames, flow = window.frames, stages.flows(window.frames)[0]
     with stage("camera"):
         cameras, textured = map_chunks(_cameras, stages.chunk, frames[:-1], flow, generator=stages.generator)
     with stage("tracks"):
