@@ -26,10 +26,11 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     once every objective is provably within 1% of it, or else after ``steps``.
 
     Args:
-        features (Tensor[N, D]): the samples.
+        features (Tensor[N, D] or Tensor[K, N, D]): samples, shared by all SVMs or one set for each.
         costs (Tensor[K, N]): positive for a positive sample, negative for a negative, zero to leave it out.
     """
     samples = torch.nn.functional.pad(features, (0, 1), value=bias_scale)
+    costs = costs[:, None]  # [K, 1, N]
     signs, low, high = costs.sign(), costs.clamp(max=0), costs.clamp(min=0)
 
     # Steps in proportion to cost keep a few costly positives from converging last.
@@ -37,25 +38,25 @@ def train_svms(features: Tensor, costs: Tensor, *, bias_scale: float = 10.0, ste
     probe = gains.sqrt()
     for _ in range(6):  # power iteration for the largest curvature
         probe = torch.nn.functional.normalize(probe, dim=-1)
-        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ samples.T)
+        probe = gains.sqrt() * ((gains.sqrt() * probe) @ samples @ samples.mT)
     rates = gains / (1.1 * probe.norm(dim=-1, keepdim=True)).clamp(min=1e-12)
 
     duals = ahead = torch.zeros_like(costs)
     for step in range(steps):
-        gradient = torch.addmm(signs, ahead @ samples, samples.T, alpha=-1)
+        gradient = signs - ahead @ samples @ samples.mT
         updated = torch.addcmul(ahead, rates, gradient).clamp(low, high)
         duals, ahead = updated, torch.lerp(duals, updated, 1 + step / (step + 3))
         if (step + 1) % _CHECK_EVERY == 0 and _converged(duals, samples, costs):
             break
-    solution = duals @ samples
+    solution = (duals @ samples)[:, 0]
     return LinearSVMs(solution[:, :-1], solution[:, -1] * bias_scale)
 
 
 def _converged(duals: Tensor, samples: Tensor, costs: Tensor) -> bool:
     solution = duals @ samples
-    penalty = solution.square().sum(1) / 2
-    objective = penalty + (costs.abs() * (1 - costs.sign() * (solution @ samples.T)).clamp(min=0)).sum(1)
-    return bool((objective <= 1.01 * (duals.abs().sum(1) - penalty)).all())
+    penalty = solution.square().sum(2) / 2
+    objective = penalty + (costs.abs() * (1 - costs.sign() * (solution @ samples.mT)).clamp(min=0)).sum(2)
+    return bool((objective <= 1.01 * (duals.abs().sum(2) - penalty)).all())
 
 
 def train_detectors(
