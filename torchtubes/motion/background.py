@@ -125,10 +125,8 @@ def _stillest(samples: Tensor, chunk: int) -> Tensor:
     activity = _activity(samples, chunk)[:, 0]
     cells = colour_axes(map_chunks(_cells, chunk, samples))
     others = cells.transpose(0, 1).contiguous()
-    distances = map_chunks(
-        lambda own: box_blur(length(others - own[:, :, None])[:, 0], 1), chunk, cells
-    )  # [S, S, h, w]
-    typical = (distances.clamp(max=_DISTINCT) / (activity + _NOISE).square()).sum(1).argmin(0)
+    distances = map_chunks(lambda own: box_blur(length(others - own[:, :, None])[:, 0], 1), chunk, cells)
+    typical = (distances.clamp(max=_DISTINCT) / (activity + _NOISE).square()).sum(1).argmin(0)  # of [S, S, h, w]
     from_typical = distances.gather(0, typical.expand(1, len(samples), -1, -1))
     nearest = from_typical.argsort(dim=1, stable=True)[:, :_AGREEING_SAMPLES]
     chosen = F.interpolate(nearest.transpose(0, 1).float(), samples.shape[2:]).long()
