@@ -125,8 +125,8 @@ class TubeExtractor(nn.Module):
         name = self.settings.features
         if name == "hog":
             return HogColourFeatures()
-        stage = AlexNetFeatures if name == "alexnet" else TimmFeatures
-        return stage(self._load(name, folder), warped=self.settings.crops == "warped")
+        kind = AlexNetFeatures if name == "alexnet" else TimmFeatures
+        return kind(self._load(name, folder), warped=self.settings.crops == "warped")
 
     def _build_appearance(self, folder: str | os.PathLike[str] | None) -> nn.Module | None:
         if self.settings.appearance == "none":

@@ -46,7 +46,7 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
     seen, looks, moves = seen[usable], looks[usable], moves[usable]
 
     detections = Detections(seen.rows, seen.boxes, seen.box_scores, _LOOK_WEIGHT * looks, None)
-    tracks = link_detections(detections, _MAX_GAP, _MAX_COST) if len(seen) else seen.rows
+    tracks = link_detections(detections, _MAX_GAP, _MAX_COST)
     counts = tracks.bincount()
     moves, looks = (row_means(values, tracks, len(counts)) for values in (moves, looks))
     size = row_means(area(seen.boxes).sqrt(), tracks, len(counts)).clamp(min=1e-3)
@@ -78,7 +78,7 @@ def link_leftovers(shot: list[Look], frames: Tensor) -> Tracks:
     """Doubtful tracks of what looks like the objects and has no box. Their shapes waver, so links are loose."""
     seen, looks = _listed(shot, [look.leftovers for look in shot])
     detections = Detections(seen.rows, seen.boxes, seen.box_scores, 0 * looks, None)
-    tracks = link_detections(detections, _LEFTOVER_GAP, _LEFTOVER_COST) if len(seen) else seen.rows
+    tracks = link_detections(detections, _LEFTOVER_GAP, _LEFTOVER_COST)
     counts, known = tracks.bincount(), replace(seen, rows=tracks)[tracks.argsort(stable=True)]
     boxes = SparseBoxes.concatenate([known, fill_gaps(known, frames)])
     return Tracks(boxes, DOUBTFUL_SCORE * _persists(counts, shot), row_means(looks, tracks, len(counts)))

@@ -49,17 +49,18 @@ def _refine(images: Tensor, flow: Tensor, reach: int) -> Tensor:
         # The finest level takes one direction at a time, which halves its memory and so suits a CPU's cache.
         rows = len(flow) if reach else len(images) - 1
         parts = zip(*(batch[: len(flow)].split(rows) for batch in (*_both_ways(images), flow)), strict=True)
-        return torch.cat([_refine_pairs(part[:2], part[2:4], part[4], reach) for part in parts])
+        return torch.cat([_refine_pairs(*part, reach=reach) for part in parts])
 
 
-def _refine_pairs(colours: tuple[Tensor, ...], details: tuple[Tensor, ...], flow: Tensor, reach: int) -> Tensor:
-    source, target = details
+def _refine_pairs(
+    source_colours: Tensor, target_colours: Tensor, source: Tensor, target: Tensor, flow: Tensor, *, reach: int
+) -> Tensor:
     if reach:
         flow = _search_shifts(source, target, flow, reach)
     for distance in (4, 2) if reach else (3,):
         flow = _adopt_neighbours(source, target, flow, distance)
-    flow = _prefer_dominant(colours[0], colours[1], _descend(source, target, flow))
-    return smooth_flow(source, target, colours[0], flow)
+    flow = _prefer_dominant(source_colours, target_colours, _descend(source, target, flow))
+    return smooth_flow(source, target, source_colours, flow)
 
 
 @hot_on_gpu

@@ -42,7 +42,7 @@ class Stages(NamedTuple):
 
     def _flows_end_to_end(self, clips: list[Tensor]) -> list[tuple[Tensor, ...]]:
         """The flow from one clip's last frame to the next one's first is thrown away."""
-        frames, chunk = torch.cat(clips), self.flow_chunk
+        frames, chunk = torch.cat(clips) if len(clips) > 1 else clips[0], self.flow_chunk
         parts = [
             self.flow(pad_for_compiler(frames[start : start + chunk + 1], chunk + 1))
             for start in range(0, len(frames) - 1, chunk)

@@ -18,7 +18,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 from torchtubes.batch.inputs import find_videos
 from torchtubes.errors import InputError
 from torchtubes.ignoring import Area, Ignored
-from torchtubes.io.video import VideoSource, open_video, read_frames
+from torchtubes.io.video import Selection as FrameSelection
+from torchtubes.io.video import VideoSource, estimate_frames, read_frames
 from torchtubes.runtime.sharing import packed
 from torchtubes.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure, select_samples
 from torchtubes.training.ahead import Progress, working_ahead
@@ -179,7 +180,7 @@ class TubeStream(IterableDataset[Sample]):
             return [video]
 
         def length(member: int) -> int:
-            return open_video(self.videos[member], **self._range).expected_frames or room
+            return estimate_frames(self.videos[member], FrameSelection(**self._range)) or room
 
         return next(packed(new[new.index(video) :], length, room))
 
