@@ -19,9 +19,9 @@ from torchvision.ops import box_convert
 from train_detector import AUGMENT, small_detector, train
 
 from torchtubes import TubeDataset, TubeExtractor, Tubes
+from torchtubes.batch.learn import learn_collection
 from torchtubes.io.truth import read_truth
 from torchtubes.io.video import open_video, read_frames
-from torchtubes.learning.run import learn_collection
 from torchtubes.settings import resolve_device
 
 CLIPS = ("crowd/pets-a", "field/cdnet-highway", "field/kitti-17", "field/tud-stadtmitte")

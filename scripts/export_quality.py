@@ -12,16 +12,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.labelled import LabelledVideo
+from torchtubes.annotations.labels import read_labels
+from torchtubes.annotations.painting import GREY, Painting
+from torchtubes.annotations.samples import Selection
 from torchtubes.evaluation.frames import FrameBoxes
 from torchtubes.evaluation.matching import judge
 from torchtubes.evaluation.metrics import IOU_THRESHOLD
-from torchtubes.io.labelled import LabelledVideo
-from torchtubes.io.labels import read_labels
 from torchtubes.io.results import find_results, result_name
 from torchtubes.io.truth import NO_IDENTITY, Truth, read_truth
 from torchtubes.ops.boxes import iou
-from torchtubes.painting import GREY, Painting
-from torchtubes.samples import Selection
 
 HIDDEN_SHARE = 0.5
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from review_scale import CLIP_FRAMES, write_result
 
-from torchtubes.io.labels import corrected_videos
+from torchtubes.annotations.labels import corrected_videos
 from torchtubes.learning.lesson import plan_lesson
 
 

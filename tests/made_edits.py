@@ -2,10 +2,10 @@
 
 import uuid
 
-from torchtubes.io.journal import FILE_NAME, Action, Journal
-from torchtubes.io.labels import read_labels
-from torchtubes.io.review import tube_digests
-from torchtubes.samples import Selection
+from torchtubes.annotations.journal import FILE_NAME, Action, Journal
+from torchtubes.annotations.labels import read_labels
+from torchtubes.annotations.review_file import tube_digests
+from torchtubes.annotations.samples import Selection
 from torchtubes.tubes import Tubes
 
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 from small_dino import small_dino, small_network
 
-from torchtubes.learning import cuts, fitting, run, teaching
+from torchtubes.batch import learn
+from torchtubes.learning import cuts, fitting, teaching
 from torchtubes.learning.detector import Detector, identify
 from torchtubes.learning.groups import find_groups
 from torchtubes.learning.head import Committee
@@ -29,7 +30,7 @@ def untrained_detector(names=("fox", None), heads=2):
 
 def shrink(patch: pytest.MonkeyPatch):
     """Makes `learn` small, and keeps its worker in this process, where that holds too."""
-    patch.setattr(run, "load_dino", lambda folder: (small_network(), ""))
+    patch.setattr(learn, "load_dino", lambda folder: (small_network(), ""))
     patch.setattr(cuts, "SIDE", 112)
     patch.setattr(fitting, "_BATCH", 4)
     patch.setattr(fitting, "_HEADS", 2)

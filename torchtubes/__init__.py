@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from torchtubes.errors import TorchtubesError
+from torchtubes.runtime import display as _display
 from torchtubes.version import __version__
 
 __all__ = [
@@ -38,6 +39,8 @@ _MODULE_OF = {
     "extract": "api",
     "selective_search": "proposals",
 }
+
+_display.renderers["image/jpeg"] = lambda tubes: import_module(f"{__name__}.viz.notebook").sheet_jpeg(tubes)
 
 if TYPE_CHECKING:
     from torchtubes import export

@@ -1,7 +1,7 @@
 """Boxes as a list, so that memory follows their number and not tubes times frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -57,6 +57,19 @@ def expand_ranges(starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     owners = torch.repeat_interleave(lengths)
     shifts = starts - (lengths.cumsum(0) - lengths)
     return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
+
+
+def fill_gaps(boxes: SparseBoxes, frames: Tensor, allowed: Tensor | bool = True) -> SparseBoxes:
+    """Evenly moving boxes in the ``frames`` that a tube misses. ``boxes`` are ordered by tube and then by frame.
+
+    ``allowed`` (Tensor[N - 1]) says after which boxes a gap may be filled.
+    """
+    starts = boxes.columns[:-1] + 1
+    before, columns = expand_ranges(starts, boxes.columns[1:].where((boxes.rows.diff() == 0) & allowed, starts))
+    first, last = frames[boxes.columns[before]], frames[boxes.columns[before + 1]]
+    progress = ((frames[columns] - first) / (last - first)).to(boxes.boxes.dtype)
+    between = boxes.boxes[before].lerp(boxes.boxes[before + 1], progress[:, None])
+    return replace(boxes[before], columns=columns, boxes=between)
 
 
 def overlapping_pairs(first: SparseBoxes, second: SparseBoxes, min_iou: float) -> tuple[Tensor, Tensor, Tensor]:

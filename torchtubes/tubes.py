@@ -14,6 +14,7 @@ from torch import Tensor
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError
 from torchtubes.result_file import FORMAT, ResultFile
+from torchtubes.runtime import display
 from torchtubes.schema import check_document, read_document
 from torchtubes.sparse import SparseBoxes, expand_ranges
 
@@ -183,9 +184,7 @@ class Tubes:
 
     def _repr_jpeg_(self) -> bytes | None:
         """What a notebook shows: a contact sheet."""
-        from torchtubes.viz.notebook import sheet_jpeg  # which itself imports this module
-
-        return sheet_jpeg(self)
+        return display.renderers["image/jpeg"](self)
 
     def to(self, device: torch.device | str) -> Self:
         names = ("sparse", "scores", "keep", "ids", "frames", "timestamps")

@@ -17,12 +17,12 @@ from numbered_clips import write_clip
 from unruly_extractor import CrashingOnHeaders, Unruly, wait_until
 
 from torchtubes import Tubes
-from torchtubes.batch.inputs import Job, find_videos
 from torchtubes.batch.ranks import rank_device
 from torchtubes.batch.run import run_batch
 from torchtubes.batch.task import Task
 from torchtubes.batch.worker import Worker
 from torchtubes.errors import DeviceError, InputError
+from torchtubes.io.inputs import Job, find_videos
 from torchtubes.io.results import find_results, locate_video, result_name
 
 

@@ -12,13 +12,13 @@ from made_results import FRAMES, make_tubes, tube, write_review, write_video
 from unruly_extractor import Unruly
 
 from torchtubes import TubeDataset, Tubes
-from torchtubes.batch.inputs import Job
+from torchtubes.annotations.edits import Name
 from torchtubes.batch.resume import assign_names, save_result
 from torchtubes.batch.task import Task
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
-from torchtubes.io.edits import Name
+from torchtubes.io.inputs import Job
 from torchtubes.io.video import Selection
 
 

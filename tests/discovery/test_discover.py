@@ -10,6 +10,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 from torchvision.tv_tensors import BoundingBoxes
 
 import torchtubes
+from torchtubes.annotations.samples import Selection, select_samples
 from torchtubes.cli import main
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.discovery import shots
@@ -17,7 +18,6 @@ from torchtubes.errors import InputError
 from torchtubes.io.video import open_video
 from torchtubes.io.video.writer import write_mp4
 from torchtubes.ops.boxes import iou
-from torchtubes.samples import Selection, select_samples
 
 both_methods = pytest.mark.parametrize("preset", ["offline", "paper"])
 TEXTURE = {"offline": 80, "paper": 0}  # the paper takes a few patches of a textured background for look-alikes

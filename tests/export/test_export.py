@@ -28,13 +28,13 @@ from pycocotools.cocoeval import COCOeval
 from torchvision.datasets import CocoDetection, ImageFolder, wrap_dataset_for_transforms_v2
 
 from torchtubes import TubeDataset, Tubes
+from torchtubes.annotations.painting import GREY
+from torchtubes.annotations.review_file import tube_digests
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
 from torchtubes.export.format import digest
 from torchtubes.export.ledger import Ledger
-from torchtubes.io.review import tube_digests
-from torchtubes.painting import GREY
 
 FORMATS = ["coco", "yolo", "mot", "crops"]
 

@@ -2,12 +2,12 @@
 
 import torch
 
+from torchtubes.annotations.samples import DOUBTFUL_SCORE
 from torchtubes.learning.combining import combine
 from torchtubes.learning.linking import link_shot
 from torchtubes.learning.relabelling import _allowed
 from torchtubes.learning.scanning import Look, Seen, _look_often_enough
 from torchtubes.learning.tracks import Tracks
-from torchtubes.samples import DOUBTFUL_SCORE
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Frame
 

@@ -13,17 +13,18 @@ from PIL import Image
 from small_detector import shrink
 
 from torchtubes import Detector, Tubes
+from torchtubes.annotations import edits
+from torchtubes.annotations.labels import corrected_videos
+from torchtubes.annotations.samples import DOUBTFUL_SCORE
+from torchtubes.batch import learn
+from torchtubes.batch.learn import learn_collection
 from torchtubes.cli import main
 from torchtubes.errors import InputError
-from torchtubes.io import edits
-from torchtubes.io.labels import corrected_videos
 from torchtubes.io.video import read_frames
-from torchtubes.learning import fitting, lesson, run, scanning
-from torchtubes.learning.run import learn_collection
+from torchtubes.learning import fitting, lesson, scanning
 from torchtubes.learning.storage import FILE_NAME, load_network
 from torchtubes.learning.teaching import Teaching
 from torchtubes.ops.boxes import iou
-from torchtubes.samples import DOUBTFUL_SCORE
 
 BRIEFLY = {"views": 8, "steps": 4, "device": "cpu"}
 SCENERY = [60, 4, 76, 28]  # in the first frames, no walker is near
@@ -143,7 +144,7 @@ def relabelled(taught, monkeypatch):
     """Runs `learn` with the taught detector in place of a new one, and returns what is exported of video `a`."""
     network, description = load_network(taught / "learned" / FILE_NAME)
     monkeypatch.setattr(lesson, "MIN_BOXES", 1)
-    monkeypatch.setattr(run, "learn_lesson", lambda plan, *_: (network, description.changed(lesson=plan.digest)))
+    monkeypatch.setattr(learn, "learn_lesson", lambda plan, *_: (network, description.changed(lesson=plan.digest)))
 
     def relabel(results):
         learn_collection(results, results.parent / "out", device="cpu").raise_for_failures()

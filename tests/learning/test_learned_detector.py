@@ -6,8 +6,8 @@ from safetensors.torch import save_file
 from small_detector import untrained_detector
 
 from torchtubes import Detector
+from torchtubes.annotations import edits
 from torchtubes.errors import InputError, WeightsError
-from torchtubes.io import edits
 from torchtubes.learning.network import _is_repeat
 from torchtubes.learning.storage import FILE_NAME, save_network
 from torchtubes.ops.boxes import iou

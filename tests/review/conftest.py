@@ -5,9 +5,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from torchtubes import discover
+from torchtubes.annotations.samples import Selection
 from torchtubes.review.collection import Collection
 from torchtubes.review.server import ReviewServer
-from torchtubes.samples import Selection
 
 expect.set_options(timeout=20_000)
 

@@ -6,11 +6,11 @@ from made_edits import exported, keys_of, save, spans
 from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_grouped, write_result
 
 from torchtubes import TubeDataset
+from torchtubes.annotations.edits import Ignore, Name, NameGroup
+from torchtubes.annotations.journal import FILE_NAME
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
-from torchtubes.io.edits import Ignore, Name, NameGroup
-from torchtubes.io.journal import FILE_NAME
 from torchtubes.review.importing.run import import_labels
 
 ALL = list(range(FRAMES))

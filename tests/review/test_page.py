@@ -8,7 +8,7 @@ from made_edits import exported, save, spans
 from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_grouped, write_result
 from playwright.sync_api import expect
 
-from torchtubes.io.edits import JudgeGroup
+from torchtubes.annotations.edits import JudgeGroup
 
 MARKUP = "<img src=x onerror=window.ran=1> \"'&amp;#?%41"
 ALL = list(range(FRAMES))

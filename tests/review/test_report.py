@@ -7,9 +7,9 @@ from made_results import HEIGHT, WIDTH, frame_shown, tube, walker, write_result
 from PIL import Image
 from playwright.sync_api import expect
 
+from torchtubes.annotations.edits import Name
 from torchtubes.cli import main
 from torchtubes.errors import InputError
-from torchtubes.io.edits import Name
 from torchtubes.review import report
 from torchtubes.review.report import write_report
 

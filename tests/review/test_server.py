@@ -12,9 +12,9 @@ from made_edits import exported, keys_of, spans
 from made_results import FRAMES, frame_shown, tube, walker, write_result, write_review
 from PIL import Image, ImageChops, ImageStat
 
+from torchtubes.annotations.journal import FILE_NAME
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
-from torchtubes.io.journal import FILE_NAME
 
 
 def send(address, path, body=None, **headers):

@@ -21,11 +21,11 @@ from torchvision.transforms import v2
 
 import torchtubes.training.order
 from torchtubes import TubeDataset, TubeExtractor, Tubes, TubeStream
+from torchtubes.annotations.painting import GREY
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
 from torchtubes.io.video import open_video
-from torchtubes.painting import GREY
 
 NAMES = ["cats/a", "dogs/b", "dogs/c"]
 TIMEOUT_SECONDS = 2

@@ -12,8 +12,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from torchtubes.batch.inputs import Job
 from torchtubes.batch.task import Outcome
+from torchtubes.io.inputs import Job
 from torchtubes.settings import find_device
 
 _POLL_SECONDS = 0.1

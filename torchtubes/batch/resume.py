@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from filelock import SoftFileLock
 
-from torchtubes.batch.inputs import Job
+from torchtubes.annotations.journal import History, covering_journals
+from torchtubes.annotations.replay import video_key
+from torchtubes.annotations.review_file import Review, tube_digests
 from torchtubes.errors import InputError
-from torchtubes.io.corrections import video_key
-from torchtubes.io.journal import History, covering_journals
+from torchtubes.io.inputs import Job
 from torchtubes.io.results import RESULT_SUFFIX, Request, result_name
-from torchtubes.io.review import Review, tube_digests
 from torchtubes.io.video.paths import fingerprint
 from torchtubes.result_file import FORMAT
 from torchtubes.tubes import Tubes

@@ -14,12 +14,12 @@ from itertools import chain
 import torch
 
 from torchtubes.atomic import atomic_path
-from torchtubes.batch.inputs import Job, describe_passed_over
 from torchtubes.batch.ranks import Ranks
 from torchtubes.batch.resume import remove_abandoned_parts
 from torchtubes.batch.task import Outcome, Task
 from torchtubes.batch.worker import Worker
 from torchtubes.errors import DeviceError, InputError, TorchtubesError
+from torchtubes.io.inputs import Job, describe_passed_over
 from torchtubes.io.results import FAILURE_SUFFIX
 from torchtubes.progress import ProgressBar, progress_bar
 from torchtubes.settings import describe_device

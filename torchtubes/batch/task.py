@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import torch
 
 from torchtubes.atomic import check_writable
-from torchtubes.batch.inputs import Job, find_videos
 from torchtubes.batch.resume import REVIEWED, assign_names, earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.errors import TorchtubesError
+from torchtubes.io.inputs import Job, find_videos
 from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.runtime.sharing import share, side_by_side

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from torchtubes.batch.inputs import Job
 from torchtubes.batch.task import OUT_OF_MEMORY, Outcome, Task
 from torchtubes.errors import DeviceError, TorchtubesError
+from torchtubes.io.inputs import Job
 from torchtubes.settings import try_device
 
 _BEAT_SECONDS = 0.2

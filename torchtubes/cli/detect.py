@@ -31,10 +31,11 @@ def detect(
     replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
     """Find objects by their looks alone, with a detector from `learn`. A rerun skips what is finished."""
+    from torchtubes.batch.detect import DetectTask
     from torchtubes.batch.ranks import rank_device
     from torchtubes.batch.run import default_workers, run_batch
     from torchtubes.io.video import Selection
-    from torchtubes.learning.detecting import DetectTask, VideoDetector
+    from torchtubes.learning.detecting import VideoDetector
 
     task = DetectTask(
         build=partial(VideoDetector.load, model, patches),

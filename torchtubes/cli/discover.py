@@ -35,8 +35,8 @@ def discover(
     """Follow one marked object, and the objects that look like it, through a video."""
     from torchtubes import api
     from torchtubes.atomic import check_writable
-    from torchtubes.batch.inputs import Job
     from torchtubes.batch.resume import assign_names, save_result
+    from torchtubes.io.inputs import Job
     from torchtubes.io.results import Request
     from torchtubes.io.video import open_video
     from torchtubes.io.video.paths import absolute

@@ -29,7 +29,7 @@ def learn(
     replace_reviewed: options.ReplaceReviewed = False,
 ) -> None:
     """Train a detector on results, and label their videos again with it. A rerun goes on where it stopped."""
-    from torchtubes.learning.run import learn_collection
+    from torchtubes.batch.learn import learn_collection
 
     summary = learn_collection(
         results,

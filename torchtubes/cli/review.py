@@ -25,10 +25,10 @@ def review(
     video_root: options.VideoRoot = None,
 ) -> None:
     """Look at what an export would hold, and correct it, in a browser. Give the options that you export with."""
-    from torchtubes.ignoring import Ignored
+    from torchtubes.annotations.ignoring import Ignored
+    from torchtubes.annotations.samples import Selection
     from torchtubes.review.collection import Collection
     from torchtubes.review.server import ReviewServer
-    from torchtubes.samples import Selection
 
     selection = Selection(
         min_score=min_score,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from torchtubes.annotations.labelled import LabelledVideo, Split
 from torchtubes.export.format import Format, Picture, boxes_by_frame, frame_stem, unsure_by_frame, whole_frames
-from torchtubes.io.labelled import LabelledVideo, Split
 from torchtubes.version import __version__
 
 _Tables = dict[str, list[tuple[Split | None, str]]]  # rows as JSON, which takes a fraction of a dictionary's memory

@@ -2,8 +2,8 @@
 
 from math import ceil, floor
 
+from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.export.format import Format, Picture, boxes_by_frame, file_name, split_folder
-from torchtubes.io.labelled import LabelledVideo
 
 
 class Crops(Format):

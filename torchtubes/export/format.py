@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchtubes.io.labelled import LabelledVideo
-from torchtubes.painting import Painting
+from torchtubes.annotations.labelled import LabelledVideo
+from torchtubes.annotations.painting import Painting
 
 MAX_NAME_LENGTH = 50  # characters of up to 4 bytes, within the usual limit of 255 bytes with room for a suffix
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median_low
 
+from torchtubes.annotations.labelled import LabelledVideo
+from torchtubes.annotations.samples import DEFAULT_CLASS
 from torchtubes.export.format import (
     Format,
     Picture,
@@ -15,8 +17,6 @@ from torchtubes.export.format import (
     unsure_by_frame,
     whole_frames,
 )
-from torchtubes.io.labelled import LabelledVideo
-from torchtubes.samples import DEFAULT_CLASS
 
 # Columns 7 to 9: whether the row counts, its class and its visibility. TrackEval scores class 1 alone, and passes
 # over a tracker's boxes that match class 2.

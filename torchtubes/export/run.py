@@ -13,6 +13,10 @@ from typing import Literal
 import torch
 from PIL import Image
 
+from torchtubes.annotations.ignoring import Area, Ignored
+from torchtubes.annotations.labelled import LabelledVideo
+from torchtubes.annotations.labels import Folders, as_folders, read_labels
+from torchtubes.annotations.samples import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.errors import InputError
 from torchtubes.export.coco import Coco
 from torchtubes.export.crops import Crops
@@ -21,12 +25,8 @@ from torchtubes.export.ledger import Ledger, Plan
 from torchtubes.export.mot import Mot
 from torchtubes.export.summary import Count, ExportSummary, count_samples
 from torchtubes.export.yolo import Yolo
-from torchtubes.ignoring import Area, Ignored
-from torchtubes.io.labelled import LabelledVideo
-from torchtubes.io.labels import Folders, as_folders, read_labels
 from torchtubes.io.video import read_frames
 from torchtubes.progress import progress_bar
-from torchtubes.samples import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.threads import map_in_threads, until
 
 FormatName = Literal["coco", "yolo", "mot", "crops"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
+from torchtubes.annotations.labelled import LabelledVideo
+from torchtubes.annotations.labels import describe_left_out
 from torchtubes.export.format import split_folder
-from torchtubes.io.labelled import LabelledVideo
-from torchtubes.io.labels import describe_left_out
 
 
 class Count(NamedTuple):

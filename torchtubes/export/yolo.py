@@ -2,8 +2,8 @@
 
 import yaml
 
+from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.export.format import Box, Format, Picture, boxes_by_frame, frame_stem, split_folder, whole_frames
-from torchtubes.io.labelled import LabelledVideo
 
 
 class Yolo(Format):

@@ -11,15 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torchtubes.annotations.groups import GroupDecision, group_decisions
+from torchtubes.annotations.samples import DEFAULT_CLASS
 from torchtubes.appearance.dino import patch_size
 from torchtubes.errors import InputError, WeightsError
-from torchtubes.io.groups import GroupDecision, group_decisions
 from torchtubes.learning.head import Cells
 from torchtubes.learning.loss import Labels, Targets, cell_targets, losses
 from torchtubes.learning.network import DetectorNetwork, halve
 from torchtubes.learning.storage import FILE_NAME, Description, load_network, read_description, save_network
 from torchtubes.ops.boxes import sides
-from torchtubes.samples import DEFAULT_CLASS
 
 _CLASS_SHARPNESS = 10.0  # log-odds for each unit of a cosine
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import torch
 
+from torchtubes.annotations.labels import StoredVideo
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.errors import InputError
-from torchtubes.io.labels import StoredVideo
 from torchtubes.io.results import locate_video
 from torchtubes.learning.collages import make_collages
 from torchtubes.learning.cuts import cut_views

@@ -5,14 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.samples import DOUBTFUL_SCORE
 from torchtubes.learning.scanning import Look, Seen
 from torchtubes.learning.tracks import Tracks, best_overlaps, row_means
 from torchtubes.ops.boxes import area, centres, sides
-from torchtubes.samples import DOUBTFUL_SCORE
-from torchtubes.sparse import SparseBoxes
+from torchtubes.sparse import SparseBoxes, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
-from torchtubes.unsure import fill_gaps
 
 _MIN_LINKED = 0.2  # the score of a box that motion does not confirm
 _MAX_GAP, _MAX_COST = 12, 4.5  # in looks

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchtubes.io.labels import CorrectedVideo
+from torchtubes.annotations.labels import CorrectedVideo
+from torchtubes.annotations.samples import DOUBTFUL_SCORE, REPEAT_IOU, judge_tubes
 from torchtubes.learning.combining import combine
 from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
@@ -15,7 +16,6 @@ from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.scanning import Look, scan
 from torchtubes.learning.teaching import STILL_TUBES, Teaching
 from torchtubes.learning.tracks import Tracks, is_covered, partners, row_means
-from torchtubes.samples import DOUBTFUL_SCORE, REPEAT_IOU, judge_tubes
 from torchtubes.sparse import SparseBoxes, overlaps_any
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
+from torchtubes.annotations.samples import spread
 from torchtubes.appearance.dino import patch_size
 from torchtubes.errors import InputError
 from torchtubes.io.video import Video
@@ -13,7 +14,6 @@ from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.teaching import MAX_PATCHES
 from torchtubes.runtime.hot import compiling
 from torchtubes.runtime.precision import run_finite
-from torchtubes.samples import spread
 
 SEARCHED_PATCHES = "searched_patches"  # in a result's settings
 _TRIAL_FRAMES = 3

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchtubes.annotations.samples import DOUBTFUL_SCORE
 from torchtubes.appearance.dino import PATCH, patch_size
 from torchtubes.learning.leftovers import find_leftovers
 from torchtubes.learning.network import DetectorNetwork, Found
 from torchtubes.ops.boxes import area, iou
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite
-from torchtubes.samples import DOUBTFUL_SCORE
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stream import Step, compare_frames, skip_still_frames
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.labels import CorrectedVideo
+from torchtubes.annotations.samples import Selection, Verdict, judge_tubes, sort_boxes
 from torchtubes.appearance.dino import PATCH
-from torchtubes.io.labels import CorrectedVideo
 from torchtubes.learning.loss import Labels
 from torchtubes.ops.boxes import area
-from torchtubes.samples import Selection, Verdict, judge_tubes, sort_boxes
 from torchtubes.sparse import SparseBoxes
 
 STILL_TUBES = "still_tubes"  # in a result's settings: the ids of the tubes that appearance alone has found

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.samples import REPEAT_IOU
 from torchtubes.ops.boxes import iom
-from torchtubes.samples import REPEAT_IOU
 from torchtubes.sparse import SparseBoxes, overlapping_pairs
 
 _COVERED = 0.5  # of the smaller of two boxes

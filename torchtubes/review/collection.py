@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 
+from torchtubes.annotations.joining import Result, VideoTubes
+from torchtubes.annotations.journal import FILE_NAME, Action, History, Journal, covering_journals
+from torchtubes.annotations.replay import video_key
+from torchtubes.annotations.review_file import Review
+from torchtubes.annotations.samples import Selection
 from torchtubes.errors import InputError
-from torchtubes.io.corrections import video_key
-from torchtubes.io.joining import Result, VideoTubes
-from torchtubes.io.journal import FILE_NAME, Action, History, Journal, covering_journals
 from torchtubes.io.results import FAILURE_SUFFIX, RESULT_SUFFIX, find_results, folder_of, result_name
-from torchtubes.io.review import Review
 from torchtubes.progress import progress_bar
 from torchtubes.review.summary import VideoSummary
 from torchtubes.review.video import ReviewedVideo
-from torchtubes.samples import Selection
 from torchtubes.tubes import Tubes
 
 _VIDEOS_KEPT_OPEN = 16

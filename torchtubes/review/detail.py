@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchtubes.annotations import edits as ops
+from torchtubes.annotations.edits import Edit
 from torchtubes.errors import InputError
-from torchtubes.io import edits as ops
-from torchtubes.io.edits import Edit
 from torchtubes.review.collection import Collection
 from torchtubes.review.video import ReviewedVideo
 

@@ -1,9 +1,9 @@
 """Taking an action from the page: checking that it fits what is there now, and saving it."""
 
+from torchtubes.annotations import edits as ops
+from torchtubes.annotations.edits import AnyEdit, Group, Key
+from torchtubes.annotations.journal import Action
 from torchtubes.errors import InputError
-from torchtubes.io import edits as ops
-from torchtubes.io.edits import AnyEdit, Group, Key
-from torchtubes.io.journal import Action
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import SIGHTINGS
 

@@ -6,8 +6,8 @@ from threading import Lock
 import torch
 from torch.nn.functional import interpolate
 
+from torchtubes.annotations.edits import Key, Place
 from torchtubes.errors import InputError
-from torchtubes.io.edits import Key, Place
 from torchtubes.io.video import read_frames
 from torchtubes.ops.boxes import sides
 from torchtubes.review.collection import Collection

@@ -4,8 +4,8 @@ import heapq
 from collections import defaultdict
 from typing import Any
 
-from torchtubes.io.edits import Group
-from torchtubes.io.groups import GroupDecision, decide
+from torchtubes.annotations.edits import Group
+from torchtubes.annotations.groups import GroupDecision, decide
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import VideoSummary
 

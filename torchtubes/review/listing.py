@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import torch
 
+from torchtubes.annotations.samples import spread
 from torchtubes.errors import InputError
 from torchtubes.export.format import digest
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import TubeSummary, VideoSummary
 from torchtubes.review.video import rounded
-from torchtubes.samples import spread
 
 MAX_TUBES_LISTED = 5000
 IMAGES_AT_ONCE = 24

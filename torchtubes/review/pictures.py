@@ -14,10 +14,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from torchtubes.annotations.painting import Painting
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.io.video import read_frames
-from torchtubes.painting import Painting
 from torchtubes.review.summary import VideoSummary
 
 CROP_SIDE = 256

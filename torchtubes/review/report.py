@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from torchtubes.annotations.samples import Selection, spread
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError
 from torchtubes.export.format import digest
@@ -20,7 +21,6 @@ from torchtubes.review import listing
 from torchtubes.review.collection import Collection
 from torchtubes.review.pictures import Pictures, shrink, to_image, to_jpeg
 from torchtubes.review.summary import VideoSummary
-from torchtubes.samples import Selection, spread
 from torchtubes.threads import map_in_threads, until
 
 FRAMES_SHOWN = 4  # of each video

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchtubes.io.edits import Group
+from torchtubes.annotations.edits import Group
+from torchtubes.annotations.samples import Verdict, spread
 from torchtubes.ops.boxes import sides
 from torchtubes.review.video import ReviewedVideo, rounded
-from torchtubes.samples import Verdict, spread
 from torchtubes.tubes import Tubes
 
 SIGHTINGS = 7  # boxes of each tube, spread over its life

@@ -7,14 +7,14 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.joining import Result, VideoTubes
+from torchtubes.annotations.journal import History
+from torchtubes.annotations.labels import label_video
+from torchtubes.annotations.painting import Painting
+from torchtubes.annotations.replay import correct, video_key
+from torchtubes.annotations.samples import Selection, Verdict, judge_tubes, sort_boxes
 from torchtubes.errors import InputError
-from torchtubes.io.corrections import correct, video_key
-from torchtubes.io.joining import Result, VideoTubes
-from torchtubes.io.journal import History
-from torchtubes.io.labels import label_video
 from torchtubes.ops.boxes import clip
-from torchtubes.painting import Painting
-from torchtubes.samples import Selection, Verdict, judge_tubes, sort_boxes
 from torchtubes.sparse import SparseBoxes, overlapping_pairs
 
 # A label is exported if its frame is. Unsure and ignored boxes are painted out. A repeat is on another's object.

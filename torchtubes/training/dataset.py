@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from torchtubes.annotations.ignoring import Area, Ignored
+from torchtubes.annotations.labelled import LabelledVideo, Split
+from torchtubes.annotations.labels import Folders, read_labels
+from torchtubes.annotations.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure
 from torchtubes.errors import InputError
-from torchtubes.ignoring import Area, Ignored
-from torchtubes.io.labelled import LabelledVideo, Split
-from torchtubes.io.labels import Folders, read_labels
 from torchtubes.io.video import read_frames
-from torchtubes.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure
 from torchtubes.threads import map_in_threads
 from torchtubes.training.cache import FrameCache
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate

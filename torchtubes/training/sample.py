@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import to_dtype
 
-from torchtubes.samples import Place, Samples
+from torchtubes.annotations.samples import Place, Samples
 
 Target = dict[str, Any]
 Sample = tuple[Tensor, Target]

@@ -15,13 +15,13 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import IterableDataset, get_worker_info
 
-from torchtubes.batch.inputs import find_videos
+from torchtubes.annotations.ignoring import Area, Ignored
+from torchtubes.annotations.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure, select_samples
 from torchtubes.errors import InputError
-from torchtubes.ignoring import Area, Ignored
+from torchtubes.io.inputs import find_videos
 from torchtubes.io.video import Selection as FrameSelection
 from torchtubes.io.video import VideoSource, estimate_frames, read_frames
 from torchtubes.runtime.sharing import packed
-from torchtubes.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure, select_samples
 from torchtubes.training.ahead import Progress, working_ahead
 from torchtubes.training.order import in_step, shuffled
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate

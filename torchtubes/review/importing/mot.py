@@ -2,9 +2,9 @@
 
 from pathlib import Path, PurePosixPath
 
+from torchtubes.annotations.samples import DEFAULT_CLASS
 from torchtubes.errors import InputError
 from torchtubes.review.importing.bundle import Bundle, Label, LabelledImage, open_bundle
-from torchtubes.samples import DEFAULT_CLASS
 
 _IGNORED_CLASS = "ignore"
 

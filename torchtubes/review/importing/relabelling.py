@@ -7,14 +7,14 @@ from collections.abc import Hashable, Iterator
 import torch
 from torch import Tensor
 
-from torchtubes.ignoring import IGNORED_SHARE
-from torchtubes.io.edits import Edit, Ignore, LabelledTube, Relabel
+from torchtubes.annotations.edits import Edit, Ignore, LabelledTube, Relabel
+from torchtubes.annotations.ignoring import IGNORED_SHARE
+from torchtubes.annotations.samples import DEFAULT_CLASS
+from torchtubes.annotations.unsure import grown
 from torchtubes.ops.boxes import area, clip, intersection, iou
 from torchtubes.ops.matching import greedy_match
 from torchtubes.review.importing.bundle import Label
 from torchtubes.review.video import ReviewedVideo
-from torchtubes.samples import DEFAULT_CLASS
-from torchtubes.unsure import grown
 
 _SAME_OBJECT_IOU = 0.3
 _SAME_REGION_IOU = 0.95

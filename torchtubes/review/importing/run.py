@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from torchtubes.annotations.edits import AnyEdit
+from torchtubes.annotations.journal import Action
+from torchtubes.annotations.samples import Selection
 from torchtubes.errors import InputError
 from torchtubes.export.format import file_name
-from torchtubes.io.edits import AnyEdit
-from torchtubes.io.journal import Action
 from torchtubes.review.collection import Collection
 from torchtubes.review.importing.bundle import Label, LabelledImage, open_bundle
 from torchtubes.review.importing.coco import read_coco
@@ -19,7 +20,6 @@ from torchtubes.review.importing.mot import read_mot
 from torchtubes.review.importing.relabelling import relabel
 from torchtubes.review.importing.yolo import read_yolo
 from torchtubes.review.summary import VideoSummary
-from torchtubes.samples import Selection
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name
 _ASPECT_TOLERANCE = 0.02

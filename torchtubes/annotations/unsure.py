@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.ops.boxes import area, clip, coverage, enlarge, sides
-from torchtubes.sparse import SparseBoxes, expand_ranges
+from torchtubes.sparse import SparseBoxes
 from torchtubes.tubes import Tubes, VideoInfo
 
 GROWTH = 1.2  # of a doubtful or guessed box, which seldom fits its object
@@ -14,19 +14,6 @@ MAX_UNSURE_SHARE = 0.5  # of a frame's area
 QUIET_SECONDS = 1.0  # an object is in view a little before its tube starts, and after it ends
 _EDGE_REACH = 0.25  # of a box's side: this near the frame's edge, its object can have come or gone
 _GRID = 64  # cells across a frame, on which areas are measured
-
-
-def fill_gaps(boxes: SparseBoxes, frames: Tensor, allowed: Tensor | bool = True) -> SparseBoxes:
-    """Evenly moving boxes in the ``frames`` that a tube misses. ``boxes`` are ordered by tube and then by frame.
-
-    ``allowed`` (Tensor[N - 1]) says after which boxes a gap may be filled.
-    """
-    starts = boxes.columns[:-1] + 1
-    before, columns = expand_ranges(starts, boxes.columns[1:].where((boxes.rows.diff() == 0) & allowed, starts))
-    first, last = frames[boxes.columns[before]], frames[boxes.columns[before + 1]]
-    progress = ((frames[columns] - first) / (last - first)).to(boxes.boxes.dtype)
-    between = boxes.boxes[before].lerp(boxes.boxes[before + 1], progress[:, None])
-    return replace(boxes[before], columns=columns, boxes=between)
 
 
 def grown(boxes: SparseBoxes, video: VideoInfo) -> SparseBoxes:

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_results import HEIGHT, WIDTH, make_tubes, tube, walker, write_review
 
+from torchtubes.annotations.joining import Result, VideoTubes
+from torchtubes.annotations.labels import label_video, read_labels
+from torchtubes.annotations.review_file import Decision
+from torchtubes.annotations.samples import Selection
+from torchtubes.annotations.validation import split_by_share
 from torchtubes.errors import InputError
-from torchtubes.io.joining import Result, VideoTubes
-from torchtubes.io.labels import label_video, read_labels
-from torchtubes.io.review import Decision
-from torchtubes.io.validation import split_by_share
-from torchtubes.samples import Selection
 from torchtubes.tubes import VideoInfo
 
 DISCOVER = {"box": [4, 4, 20, 28], "frame": 0}

@@ -8,13 +8,12 @@ from typing import NamedTuple, Self, TypeVar
 import torch
 from torch import Tensor
 
-from torchtubes.io.edits import Group
+from torchtubes.annotations.edits import Group
+from torchtubes.annotations.review_file import Decision
+from torchtubes.annotations.samples import REPEAT_IOU, Verdict, judge_tubes
 from torchtubes.io.results import Request
-from torchtubes.io.review import Decision
-from torchtubes.samples import REPEAT_IOU, Verdict, judge_tubes
-from torchtubes.sparse import SparseBoxes, overlapping_pairs
+from torchtubes.sparse import SparseBoxes, fill_gaps, overlapping_pairs
 from torchtubes.tubes import Tubes
-from torchtubes.unsure import fill_gaps
 
 _SAME_OBJECT_SHARE = 0.5  # of a tube's boxes, which must repeat another's for the two to follow one object
 _NEAR_MISS_IOU = 0.1  # boxes of two such tubes that overlap less have parted for different objects

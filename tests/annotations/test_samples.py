@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from made_results import HEIGHT, WIDTH, make_tubes, tube, walker
 from PIL import Image
 
+from torchtubes.annotations.ignoring import Ignored, Region
+from torchtubes.annotations.samples import Selection, select_samples
 from torchtubes.errors import InputError
-from torchtubes.ignoring import Ignored, Region
-from torchtubes.samples import Selection, select_samples
 
 
 def chosen(tubes, reviewed=None, **options):

@@ -2,8 +2,8 @@ import pytest
 import torch
 from PIL import Image
 
+from torchtubes.annotations.ignoring import Ignored
 from torchtubes.errors import InputError
-from torchtubes.ignoring import Ignored
 from torchtubes.tubes import VideoInfo
 
 VIDEO = VideoInfo(width=96, height=64)

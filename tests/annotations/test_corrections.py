@@ -6,9 +6,9 @@ from made_edits import exported, keys_of, save, spans
 from made_results import FRAMES, tube, walker, write_result, write_review
 
 from torchtubes import TubeDataset
+from torchtubes.annotations.edits import Draw, Erase, Ignore, Join, Judge, Name, Place, Reassign, Split
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
-from torchtubes.io.edits import Draw, Erase, Ignore, Join, Judge, Name, Place, Reassign, Split
 
 ALL = list(range(FRAMES))
 

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.errors import InputError
-from torchtubes.io.labelled import LabelledVideo
 
 GAP_SECONDS = 2.0  # left out between the two parts of a lone video, whose neighbouring frames are near copies
 _CLOSE_ENOUGH = 0.1  # of the wanted share. Balancing no further lets most videos keep their side as others are added

@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.ignoring import IGNORED_SHARE, Ignored, Region
+from torchtubes.annotations.painting import Painting
+from torchtubes.annotations.unsure import grown, mostly_unsure, surely_empty
 from torchtubes.errors import InputError
-from torchtubes.ignoring import IGNORED_SHARE, Ignored, Region
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides
-from torchtubes.painting import Painting
-from torchtubes.sparse import SparseBoxes, overlapping_pairs, overlaps_any
+from torchtubes.sparse import SparseBoxes, fill_gaps, overlapping_pairs, overlaps_any
 from torchtubes.tubes import Tubes
-from torchtubes.unsure import fill_gaps, grown, mostly_unsure, surely_empty
 
 # "keep" gives boxes, "doubtful" may be an object and so is unsure, "reject" is background.
 Verdict = Literal["keep", "doubtful", "reject"]

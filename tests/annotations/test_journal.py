@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from torchtubes.annotations.edits import Name
+from torchtubes.annotations.journal import Action, History, Journal
 from torchtubes.errors import InputError
-from torchtubes.io.edits import Name
-from torchtubes.io.journal import Action, History, Journal
 
 
 def naming(name):

@@ -8,8 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from torchtubes.batch.lists import is_list, read_list
 from torchtubes.errors import InputError
+from torchtubes.io.lists import is_list, read_list
 from torchtubes.io.results import EXPORT_RECORD, FAILURE_SUFFIX, OVERLAY_SUFFIX, RESULT_SUFFIX, SHEET_SUFFIX
 from torchtubes.io.video.paths import VIDEO_SUFFIXES, absolute, is_image, is_url, list_folder, longest_series
 

@@ -13,8 +13,8 @@ from typing import Generic, Literal, NamedTuple, Self, TypeVar
 from filelock import FileLock
 from pydantic import Field
 
+from torchtubes.annotations.edits import AnyEdit, Edit, Entry, Group, GroupEdit, Join, Key, Reassign
 from torchtubes.errors import InputError
-from torchtubes.io.edits import AnyEdit, Edit, Entry, Group, GroupEdit, Join, Key, Reassign
 from torchtubes.io.results import RESULT_SUFFIX
 from torchtubes.schema import check_document
 

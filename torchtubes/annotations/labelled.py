@@ -8,9 +8,9 @@ from typing import Literal, Self
 
 from torch import Tensor
 
+from torchtubes.annotations.samples import Samples
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
-from torchtubes.samples import Samples
 from torchtubes.tubes import Tubes, VideoInfo
 
 Split = Literal["train", "val"]

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import torch
 
+from torchtubes.annotations.ignoring import Region
+from torchtubes.annotations.joining import Result, VideoTubes
+from torchtubes.annotations.journal import History, covering_journals
+from torchtubes.annotations.labelled import LabelledVideo, content_of
+from torchtubes.annotations.replay import Corrected, correct, video_key
+from torchtubes.annotations.review_file import Review
+from torchtubes.annotations.samples import Selection, Verdict, select_samples
+from torchtubes.annotations.validation import split_by_name, split_by_share
+from torchtubes.annotations.withdrawing import with_withdrawn
 from torchtubes.errors import InputError
-from torchtubes.ignoring import Region
-from torchtubes.io.corrections import Corrected, correct, video_key
-from torchtubes.io.joining import Result, VideoTubes
-from torchtubes.io.journal import History, covering_journals
-from torchtubes.io.labelled import LabelledVideo, content_of
 from torchtubes.io.results import find_results, folder_of, result_name
-from torchtubes.io.review import Review
-from torchtubes.io.validation import split_by_name, split_by_share
-from torchtubes.io.withdrawing import with_withdrawn
 from torchtubes.result_file import ResultHead
-from torchtubes.samples import Selection, Verdict, select_samples
 from torchtubes.schema import read_document
 from torchtubes.tubes import Tubes, VideoInfo
 

@@ -6,15 +6,15 @@ from made_edits import keys_of, save, spans
 from made_results import FRAMES, tube, walker, write_grouped, write_result, write_review
 
 from torchtubes import Tubes
+from torchtubes.annotations import edits as ops
+from torchtubes.annotations.carrying import carry_decisions
+from torchtubes.annotations.groups import group_decisions
+from torchtubes.annotations.ignoring import Region
+from torchtubes.annotations.journal import FILE_NAME
+from torchtubes.annotations.labels import corrected_videos
+from torchtubes.annotations.samples import judge_tubes
 from torchtubes.batch.resume import reviewed_tubes
 from torchtubes.errors import InputError
-from torchtubes.ignoring import Region
-from torchtubes.io import edits as ops
-from torchtubes.io.carrying import carry_decisions
-from torchtubes.io.groups import group_decisions
-from torchtubes.io.journal import FILE_NAME
-from torchtubes.io.labels import corrected_videos
-from torchtubes.samples import judge_tubes
 
 ALL = list(range(FRAMES))
 

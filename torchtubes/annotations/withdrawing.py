@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from torchtubes.samples import REPEAT_IOU
+from torchtubes.annotations.samples import REPEAT_IOU
 from torchtubes.sparse import SparseBoxes, overlaps_any
 from torchtubes.tubes import Tubes
 

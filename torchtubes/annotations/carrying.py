@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from torchtubes.ignoring import Region
-from torchtubes.io import edits as ops
-from torchtubes.io.corrections import tube_keys, video_key
-from torchtubes.io.journal import FILE_NAME, Action, Journal
+from torchtubes.annotations import edits as ops
+from torchtubes.annotations.ignoring import Region
+from torchtubes.annotations.journal import FILE_NAME, Action, Journal
+from torchtubes.annotations.replay import tube_keys, video_key
+from torchtubes.annotations.samples import Verdict
 from torchtubes.io.results import result_name
-from torchtubes.samples import Verdict
 from torchtubes.tubes import Tubes
 
 _open_journal = lru_cache(maxsize=1)(Journal)  # so that its lines are parsed once, not once for each video

@@ -10,14 +10,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from torchtubes.ignoring import Region
-from torchtubes.io import edits as ops
-from torchtubes.io.edits import Edit, Group
-from torchtubes.io.groups import decide
-from torchtubes.io.joining import Origin, VideoTubes
-from torchtubes.io.journal import History
-from torchtubes.io.review import tube_digests
-from torchtubes.samples import Verdict
+from torchtubes.annotations import edits as ops
+from torchtubes.annotations.edits import Edit, Group
+from torchtubes.annotations.groups import decide
+from torchtubes.annotations.ignoring import Region
+from torchtubes.annotations.joining import Origin, VideoTubes
+from torchtubes.annotations.journal import History
+from torchtubes.annotations.review_file import tube_digests
+from torchtubes.annotations.samples import Verdict
 from torchtubes.tubes import Tubes, VideoInfo
 
 _FRAME, _BOX, _BOX_SCORE = 0, slice(1, 5), 5  # the columns of a tube's table

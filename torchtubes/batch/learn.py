@@ -13,18 +13,18 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.carrying import carry_decisions
+from torchtubes.annotations.journal import FILE_NAME as JOURNAL
+from torchtubes.annotations.journal import Journal
+from torchtubes.annotations.labels import StoredVideo, corrected_videos
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import check_writable
-from torchtubes.batch.inputs import Job
 from torchtubes.batch.ranks import Ranks, rank_device
 from torchtubes.batch.resume import earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.batch.run import Summary, default_workers, run_batch
 from torchtubes.batch.task import Outcome, Task, in_shares
 from torchtubes.errors import InputError
-from torchtubes.io.carrying import carry_decisions
-from torchtubes.io.journal import FILE_NAME as JOURNAL
-from torchtubes.io.journal import Journal
-from torchtubes.io.labels import StoredVideo, corrected_videos
+from torchtubes.io.inputs import Job
 from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video
 from torchtubes.io.video import Selection, Video, open_video
 from torchtubes.io.weights import load_dino

@@ -12,10 +12,10 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from torchtubes.annotations.samples import Verdict
 from torchtubes.errors import InputError
 from torchtubes.io.results import RESULT_SUFFIX, folder_of
 from torchtubes.result_file import MAX_ID
-from torchtubes.samples import Verdict
 from torchtubes.schema import read_document
 from torchtubes.tubes import Tubes
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchtubes.io.edits import Group, NameGroup
-from torchtubes.io.journal import FILE_NAME, History, covering_journals
+from torchtubes.annotations.edits import Group, NameGroup
+from torchtubes.annotations.journal import FILE_NAME, History, covering_journals
 
 
 class GroupDecision(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from torchtubes.annotations.samples import Verdict
 from torchtubes.result_file import Box, Frame, GroupNumber
-from torchtubes.samples import Verdict
 
 Key = Annotated[str, Field(min_length=1)]
 ClassName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
