@@ -11,9 +11,9 @@ from torchtubes.annotations.edits import Edit, Ignore, LabelledTube, Relabel
 from torchtubes.annotations.ignoring import IGNORED_SHARE
 from torchtubes.annotations.samples import DEFAULT_CLASS
 from torchtubes.annotations.unsure import grown
+from torchtubes.export.bundle import Label
 from torchtubes.ops.boxes import area, clip, intersection, iou
 from torchtubes.ops.matching import greedy_match
-from torchtubes.review.importing.bundle import Label
 from torchtubes.review.video import ReviewedVideo
 
 _SAME_OBJECT_IOU = 0.3

@@ -12,13 +12,13 @@ from torchtubes.annotations.edits import AnyEdit
 from torchtubes.annotations.journal import Action
 from torchtubes.annotations.samples import Selection
 from torchtubes.errors import InputError
+from torchtubes.export.bundle import Label, LabelledImage, open_bundle
+from torchtubes.export.coco import read_coco
 from torchtubes.export.format import file_name
+from torchtubes.export.mot import read_mot
+from torchtubes.export.yolo import read_yolo
 from torchtubes.review.collection import Collection
-from torchtubes.review.importing.bundle import Label, LabelledImage, open_bundle
-from torchtubes.review.importing.coco import read_coco
-from torchtubes.review.importing.mot import read_mot
 from torchtubes.review.importing.relabelling import relabel
-from torchtubes.review.importing.yolo import read_yolo
 from torchtubes.review.summary import VideoSummary
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name
