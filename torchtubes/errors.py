@@ -1,5 +1,9 @@
 """Errors that a user can act on. The command line prints them as one message, with no traceback."""
 
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 class TorchtubesError(Exception):
     """Base of every error whose message names the cause and the remedy."""
@@ -13,6 +17,10 @@ class DamagedFrameError(InputError):
     """One frame of a video cannot be read intact."""
 
 
+class FileInUseError(TorchtubesError, PermissionError):
+    """One file cannot be replaced, though its folder can be written."""
+
+
 class DeviceError(TorchtubesError, RuntimeError):
     """A GPU is present, but PyTorch cannot run on it."""
 
@@ -23,3 +31,12 @@ class WeightsError(TorchtubesError, RuntimeError):
 
 class NotFiniteError(TorchtubesError, ArithmeticError):
     """A stage gave infinity or NaN, even in float32."""
+
+
+def explain(error: Exception) -> str:
+    """The message for a user. That of the operating system gains the remedy for a full disk."""
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    if error.errno in DISK_FULL:
+        return f"Cannot write to {error.filename or 'the disk'}: {error.strerror}. Make room, or write to another disk."
+    return f"{error.filename}: {error.strerror}." if error.filename else str(error)

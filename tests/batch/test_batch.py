@@ -14,6 +14,7 @@ import torch
 import unruly_extractor
 from made_results import write_review
 from numbered_clips import write_clip
+from small_detector import InProcess
 from unruly_extractor import CrashingOnHeaders, Unruly, wait_until
 
 from torchtubes import Tubes
@@ -159,6 +160,24 @@ def test_a_read_only_folder_is_noticed_before_the_work(tmp_path, videos, monkeyp
     [outcome] = Task(build=Unruly, out=tmp_path / "out").run(Unruly(tmp_path / "log"), [job], print)
     assert outcome.stops_run and "Read-only" in outcome.detail
     assert not (tmp_path / "log").exists()
+
+
+@pytest.mark.parametrize("call", ["replace", "rename"])
+def test_a_result_that_another_program_holds_fails_alone(tmp_path, videos, monkeypatch, call):
+    def as_windows(source, target, move=getattr(Path, call)):  # noqa: B008
+        if held in (source, target):
+            raise PermissionError(errno.EACCES, "Access is denied", str(source), 5, str(target))
+        move(source, target)
+
+    held, folder = tmp_path / "out" / "a.tubes.json", videos("a.mp4", "b.mp4")
+    touch(held.parent, held.name)  # as it cannot be read, it is renamed first
+    monkeypatch.setattr(Path, call, as_windows)
+    monkeypatch.setattr("torchtubes.atomic._RETRY_SECONDS", (0,))
+    monkeypatch.setattr("torchtubes.batch.run.Worker", InProcess)
+    task = Task(build=partial(Unruly, tmp_path / "log"), out=held.parent)
+    summary = run_batch([str(folder)], task, torch.device("cpu"))
+    assert str(summary) == "1 extracted, 0 up to date, 1 failed"
+    assert f"{held}: Access is denied" in summary.failures[0] and "room" not in summary.failures[0]
 
 
 def test_a_gpu_that_does_not_work_gives_way_to_the_cpu(videos, run, capsys, monkeypatch):

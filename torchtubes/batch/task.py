@@ -13,7 +13,7 @@ import torch
 
 from torchtubes.atomic import check_writable
 from torchtubes.batch.resume import REVIEWED, assign_names, earlier_result, has_settings, reviewed_tubes, save_result
-from torchtubes.errors import TorchtubesError
+from torchtubes.errors import DISK_FULL, TorchtubesError, explain
 from torchtubes.io.inputs import Job, find_videos
 from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
@@ -21,7 +21,7 @@ from torchtubes.runtime.sharing import share, side_by_side
 from torchtubes.tubes import Tubes
 
 OUT_OF_MEMORY = "ran out of memory. Lower --workers, or in extract, --memory-budget"
-_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+_CANNOT_WRITE = (*DISK_FULL, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 class Outcome(NamedTuple):
@@ -89,15 +89,24 @@ class Task:
             return Outcome(job, "failed", str(error))
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:  # a fault in reading is an InputError
-                folder = Path(error.filename).parent if error.filename else self.out
-                cause = f"Cannot write to {folder}: {error.strerror}. Make room, or give another --out."
-                return Outcome(job, "failed", cause, stops_run=True)
+                return self._cannot_write(job, error)
             # The CPU allocator, cuBLAS and cuDNN each raise a plain RuntimeError.
             memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
                 words in str(error) for words in ("allocate memory", "out of memory", "ALLOC_FAILED")
             )
             cause = OUT_OF_MEMORY if memory else f"failed with {type(error).__name__}: {error}"
             return Outcome(job, "failed", f"{job.video} {cause}.", needs_fresh_worker=True, out_of_memory=memory)
+
+    def _cannot_write(self, job: Job, error: OSError) -> Outcome:
+        place = error.filename or self.out
+        if error.errno in DISK_FULL:
+            return Outcome(job, "failed", explain(OSError(error.errno, error.strerror, place)), stops_run=True)
+        cause = f"Cannot write to {place}: {error.strerror}."
+        try:
+            check_writable(self.out)
+        except OSError:
+            return Outcome(job, "failed", f"{cause} Give another --out.", stops_run=True)
+        return Outcome(job, "failed", cause)  # the fault is that one file's
 
     def _run(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
         path = self.out / f"{job.name}{RESULT_SUFFIX}"

@@ -20,7 +20,7 @@ from torchtubes.cli.learn import learn
 from torchtubes.cli.render import render
 from torchtubes.cli.report import report
 from torchtubes.cli.review import review
-from torchtubes.errors import TorchtubesError
+from torchtubes.errors import TorchtubesError, explain
 from torchtubes.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -61,5 +61,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
             app(arguments, prog_name="torchtubes")
     except (TorchtubesError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {explain(error)}", err=True)
         sys.exit(1)
