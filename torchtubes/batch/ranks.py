@@ -1,5 +1,6 @@
 """Sharing videos between ranks through a ``torch.distributed`` store. No tensor is sent, so no backend is needed."""
 
+import atexit
 import json
 import os
 import threading
@@ -13,11 +14,14 @@ import torch
 import torch.distributed as dist
 
 from torchtubes.batch.task import Outcome
+from torchtubes.errors import TorchtubesError
 from torchtubes.io.inputs import Job
 from torchtubes.settings import find_device
 
 _POLL_SECONDS = 0.1
-_PATIENCE = timedelta(hours=6)  # for rank 0 to list a very large folder
+_PULSE_SECONDS = 5
+_SILENT_SECONDS = 600  # with no pulse, after which rank 0 is taken for dead
+_PATIENCE = timedelta(hours=6)  # for all ranks to be started
 
 
 def rank_device(name: str | None) -> torch.device:
@@ -56,6 +60,8 @@ class Ranks:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             store, self.rank, self.size = next(dist.rendezvous("env://", timeout=_PATIENCE))
             self._store: dist.Store | _LocalStore = dist.PrefixStore(self._agree_on_attempt(store), store)
+            if self.rank == 0:
+                self._start_pulse()
         else:
             self._store = _LocalStore()
         self.total = 0
@@ -75,14 +81,29 @@ class Ranks:
             time.sleep(_POLL_SECONDS)
         return token
 
+    def _start_pulse(self) -> None:
+        """Tells the other ranks that this process lives, however long it trains."""
+        leaving = threading.Event()
+
+        def pulse() -> None:
+            while not leaving.wait(_PULSE_SECONDS):
+                self._store.add("pulse", 1)
+
+        thread = threading.Thread(target=pulse, daemon=True)
+        thread.start()
+        atexit.register(thread.join)  # a thread that is inside torch when Python ends aborts the process
+        atexit.register(leaving.set)  # these run in reverse order
+
     def share(self, plan: Callable[[], list[Job]]) -> None:
         """Rank 0 lists the videos for all, so that ranks cannot disagree on a folder that is changing."""
         if self.rank == 0:
             jobs = plan()
             for number, job in enumerate(jobs):
                 self._store.set(f"job/{number}", json.dumps(job))
-            self._store.set("total", str(len(jobs)))
-        self.total = int(self._store.get("total"))
+            self._store.add("total", len(jobs))
+            self._store.add("planned", 1)
+        self._wait_for("planned", 1)
+        self.total = self.count("total")
 
     def claim(self) -> Job | None:
         """The next video that nobody has taken, unless the run has been stopped."""
@@ -108,12 +129,17 @@ class Ranks:
     def finish(self, meanwhile: Callable[[], None]) -> None:
         """Waits for every rank. Rank 0 may host the store, so it leaves last, and only it may ask anything after."""
         self._store.add("finished", 1)
-        self._wait_for("finished", meanwhile)
+        self._wait_for("finished", self.size, meanwhile)
         self._store.add("left", 1)
         if self.rank == 0:
-            self._wait_for("left", meanwhile)
+            self._wait_for("left", self.size, meanwhile)
 
-    def _wait_for(self, key: str, meanwhile: Callable[[], None]) -> None:
-        while self.count(key) < self.size:
+    def _wait_for(self, key: str, count: int, meanwhile: Callable[[], None] = lambda: None) -> None:
+        pulses, silence = 0, 0.0  # counted in polls, since a clock runs on while a whole job is suspended
+        while self.count(key) < count:
             meanwhile()
             time.sleep(_POLL_SECONDS)
+            before, pulses = pulses, self.count("pulse")
+            silence = silence + _POLL_SECONDS if pulses == before else 0.0
+            if self.rank > 0 and silence > _SILENT_SECONDS:
+                raise TorchtubesError(f"Rank 0 has ended or is cut off, so rank {self.rank} stops. See rank 0's log.")
