@@ -170,6 +170,12 @@ def test_bad_tensors_are_refused(change):
         torchtubes.extract(change(clip(2)), preset="offline")
 
 
+def test_frames_count_as_done_after_their_window_and_not_when_they_are_read():
+    events = []
+    TubeExtractor("offline")(clip(6), progress=events.append, explain=lambda _: events.append("window"))
+    assert events == ["window", 6]
+
+
 def test_a_failure_leaves_no_decoding_thread():
     def interrupt(_):
         raise KeyboardInterrupt

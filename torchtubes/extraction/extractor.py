@@ -32,6 +32,7 @@ from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.idle import shorten_idle_stretches
 from torchtubes.streaming.stitch import STITCHING, Stitcher
 from torchtubes.streaming.stream import Placed, compare_frames, skip_still_frames, windows
+from torchtubes.streaming.tally import Tally
 from torchtubes.streaming.window import Method, Stages, WindowTubes
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
@@ -45,6 +46,7 @@ _SEARCHES: dict[str, Callable[..., nn.Module]] = {
 _NETWORK_GB = 0.1  # for each frame: RAFT's activations and correlation volumes, both ways, in float32
 _LIGHT_GB = 0.02  # for each frame, in the default method's other stages
 _MAX_NETWORK_CHUNK = 64
+_WAITING_WINDOWS = 8  # a frame that is this many windows' lengths behind the reader was most likely skipped
 _CPU_CHUNK = 4  # larger chunks only fall out of the cache
 
 
@@ -237,17 +239,19 @@ class TubeExtractor(nn.Module):
     def _extract(
         self, readings: Sequence[Reading], progress: Callable[[int], None], explain: Callable[[Any], None] | None
     ) -> list[Tubes]:
+        windowing = self.method.windowing
+        tally = Tally(progress, longest_wait=_WAITING_WINDOWS * windowing.frames)
+
         def frames() -> Iterator[Frame]:
             for part in feed(readings, self.device):
                 yield from part
-                progress(len(part))
+                tally.read(len(part))
 
         flow_chunk = self.chunk if type(self.flow) is InverseSearchFlow else min(self.chunk, self._network_chunk)
         stitchers = [Stitcher() for _ in readings]
         flow, features = partial(run_finite, self.flow, "flow"), partial(run_finite, self.features, "features")
         appearance = None if self.appearance is None else partial(run_finite, self.appearance, "appearance")
         stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, flow_chunk, explain, appearance)
-        windowing = self.method.windowing
         stream = frames()
         if windowing.idle_contrast is not None:
             stream = shorten_idle_stretches(stream, windowing.idle_contrast, self.chunk)
@@ -268,5 +272,8 @@ class TubeExtractor(nn.Module):
             with stage(STITCHING):
                 for placed, tubes in zip(group, found, strict=True):
                     stitchers[placed.video].add(placed.rows, placed.window.shared, tubes)
+            last = group[-1]
+            tally.finish(sum(len(reading.indices) for reading in readings[: last.video]) + last.rows[-1] + 1)
+        tally.finish(sum(len(reading.indices) for reading in readings))
         with stage(STITCHING):
             return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]

@@ -1,7 +1,7 @@
 """Running the detector on as few of a video's frames as its motion allows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import torch
@@ -65,11 +65,7 @@ def scan(
     reading.size = rows, columns = patch_size(info.height, info.width, patches)
     growth = torch.tensor([columns / info.width, rows / info.height] * 2, device=device)
     patch = PATCH * info.width / columns
-
-    def frames() -> Iterator[Frame]:
-        for part in feed([reading], device):
-            yield from part
-            progress(len(part))
+    frames = chain.from_iterable(feed([reading], device))
 
     def sightings(tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Seen]:
         batch = Seen((boxes / growth).cpu(), scores.cpu(), network.looks(tokens, boxes).cpu())
@@ -90,11 +86,14 @@ def scan(
                 yield Look(frame.row, frame.number, frame.seconds, patch, objects, others, looks[: len(own)].clone())
 
     shots: list[list[Look]] = []
-    steps = skip_still_frames(compare_frames(frames(), _COMPARED_AT_ONCE), _MAX_SKIP_SECONDS)
+    steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), _MAX_SKIP_SECONDS)
+    done = 0
     for stretch, starts_shot in _stretches(steps):
         if starts_shot:
             shots.append(list(look_at(stretch[:1])))
         shots[-1] += _look_often_enough(stretch, shots[-1][-1], look_at, longest_step_seconds)
+        progress(stretch[-1].row + 1 - done)
+        done = stretch[-1].row + 1
     return shots
 
 
