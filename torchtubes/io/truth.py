@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.errors import InputError
-from torchtubes.io.text import read_lines
+from torchtubes.io.text import parse_rows, read_lines
 from torchtubes.io.video.images import open_image
 from torchtubes.io.video.paths import frame_files
 
@@ -21,10 +21,6 @@ NO_IDENTITY = -1  # the id of a box that is not followed over time, and may hold
 _Box = tuple[float, float, float, float]
 _Annotations = dict[int, list[tuple[int, _Box]]]  # for each annotated frame, its ids and xyxy boxes
 _FORMS = "frame,id,left,top,width,height,... or x,y,w,h"
-# A heading that tells of corners, centres or another order, whose numbers would be misread without a sign.
-_OTHER_COLUMNS = re.compile(
-    r",(x_?(2|max)|right),|(^|,)(cx|xc|x_?cent\w+),|^((track_?)?id|top|y),(frame|left|x)\w*,.*,", re.I
-)
 _VOID = 255  # beside other labels, DAVIS marks undecided pixels so
 _WHITE = 0xFFFFFF
 _MAX_SHADES = 24
@@ -80,7 +76,7 @@ def _tabulate(annotations: _Annotations) -> Truth:
 
 
 def _read_text(path: Path) -> Truth:
-    rows = _read_rows(path)
+    rows = parse_rows(read_lines(path), path, _FORMS)
     first_line, first = next(iter(rows.items()), (0, []))
     for line, row in rows.items():
         if len(row) != len(first) or not (len(row) == 4 or len(row) >= 6):
@@ -89,24 +85,6 @@ def _read_text(path: Path) -> Truth:
     if len(first) == 4:
         return replace(_tabulate(_from_lines(path, rows)), length=len(rows))
     return _from_mot(path, rows)
-
-
-def _read_rows(path: Path) -> dict[int, list[float]]:
-    rows: dict[int, list[float]] = {}
-    for line, text in read_lines(path).items():
-        # One separator a line, so that a decimal comma never makes two numbers.
-        separator = ";" if ";" in text else "," if "," in text and not re.search(r"\d\s+\d", text) else None
-        cells = [cell.strip(" \t\"'") for cell in text.rstrip(",; \t").split(separator)]
-        if not any(cells):
-            continue
-        try:
-            rows[line] = [float(cell.replace(",", ".") if separator == ";" else cell) for cell in cells]
-        except ValueError as error:
-            if rows or sum(bool(re.fullmatch(r"[-+.,\d]+", cell)) for cell in cells) > 1:
-                raise InputError(f"{path}, line {line}: {text[:80]!r} is not a row of numbers ({_FORMS}).") from error
-            if len(cells) >= 4 and _OTHER_COLUMNS.search(",".join(cells)):
-                raise InputError(f"{path}, line {line} names other columns than {_FORMS}. Convert it.") from error
-    return rows
 
 
 def _from_lines(path: Path, rows: dict[int, list[float]]) -> _Annotations:
