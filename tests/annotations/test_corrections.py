@@ -39,7 +39,7 @@ def test_exports_and_datasets_obey_drawn_tubes_and_regions(tmp_path):
     data = TubeDataset(results, unsure="skip")
     assert [(t["frame"], t["labels"].tolist()) for _, t in data] == [(2, [2]), (3, [2]), (4, [1])]
     summary = export_dataset(results, tmp_path / "out", "coco")
-    annotations = json.loads((tmp_path / "out" / "annotations.json").read_text())["annotations"]
+    annotations = json.loads((tmp_path / "out" / "train/_annotations.coco.json").read_text())["annotations"]
     assert [66, 36, 30, 28] in [each["bbox"] for each in annotations if each["iscrowd"]]
     assert [path.name for path in summary.reviews] == ["review-edits.jsonl"]
     assert (results / "a.tubes.json").read_bytes() == before

@@ -57,6 +57,10 @@ def tree(folder):
     return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in paths}
 
 
+def images_by_name(folder):
+    return sorted(folder.rglob("*.jpg"), key=lambda path: path.name)
+
+
 def test_coco_reads_back(results, out):
     summary = export_dataset(results, out, "coco", class_from_folder=True)
     assert (summary.results, summary.videos, summary.frames, summary.boxes) == (3, 2, 11, 13)
@@ -106,7 +110,7 @@ def test_yolo_reads_back(results, out):
 
 def test_yolo_values_stay_within_one(tmp_path, out):
     export_dataset(write_result(tmp_path, "a", tube([0], box=[-1, -1, WIDTH + 0.04, HEIGHT + 1])), out, "yolo")
-    assert (out / "labels/train/a_000000.txt").read_text() == "0 0.500000 0.500000 1.000000 1.000000\n"
+    assert next(out.glob("labels/train/*.txt")).read_text() == "0 0.500000 0.500000 1.000000 1.000000\n"
 
 
 def test_mot_reads_back(results, out):
@@ -153,7 +157,7 @@ def test_trackeval_gives_a_perfect_tracker_full_marks(tmp_path, out):
     for name in dataset.seq_list:
         data = dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("perfect", name), "pedestrian")
         clear = trackeval.metrics.CLEAR().eval_sequence(data)
-        scores[name] = clear["MOTA"], clear["CLR_TP"]
+        scores[name[0]] = clear["MOTA"], clear["CLR_TP"]
     assert scores == {"a": (1, 10 - 2), "b": (1, 20 - 3)}  # less the boxes that are ignored
 
 
@@ -329,7 +333,7 @@ def test_a_lone_video_is_split_by_time(tmp_path, out, format):
 def test_coco_marks_ignored_boxes_as_crowds(tmp_path, out):
     results = write_result(tmp_path, "a", tube([0]), tube([0], lane=1), tube([0], box=[50, 0, 54, 9]))
     export_dataset(results, out, "coco", ignore=["0,32,96,64"], min_size=5)
-    rows = COCO(out / "annotations.json").dataset["annotations"]
+    rows = COCO(out / "valid/_annotations.coco.json").dataset["annotations"]
     assert [(row["bbox"][:2], row["iscrowd"]) for row in rows] == [
         ([4, 4], 0),
         ([4, 36], 1),
@@ -347,14 +351,14 @@ def test_a_doubtful_tube_is_painted_out_until_it_is_settled(tmp_path, out, forma
     results = write_result(tmp_path, "a", tube(), tube([3, 5], lane=1, score=0.3))
     summary = export_dataset(results, out, format)
     assert (summary.frames, summary.painted) == (FRAMES, 3)
-    for frame, path in enumerate(sorted(out.rglob("*.jpg"))):
+    for frame, path in enumerate(images_by_name(out)):
         x1, y1, x2, y2 = walker(frame, lane=1)
         assert greyed(path)[y1:y2, x1:x2].mean() == (frame in (3, 4, 5))
         assert_on_walker(Image.open(path), walker(frame))
     assert export_dataset(results, out, format).images_written == 0
     write_review(results, {"a": [{"id": 2, "verdict": "keep"}]})
     assert export_dataset(results, out, format).images_written == 2  # frame 4 is still a gap
-    assert [frame for frame, path in enumerate(sorted(out.rglob("*.jpg"))) if greyed(path).mean() > 0.02] == [4]
+    assert [frame for frame, path in enumerate(images_by_name(out)) if greyed(path).mean() > 0.02] == [4]
 
 
 def test_the_first_releases_record_keeps_its_unpainted_images(tmp_path, out):
@@ -365,7 +369,10 @@ def test_the_first_releases_record_keeps_its_unpainted_images(tmp_path, out):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_text(text)
     export_dataset(results, out, "coco")
-    assert [(out / name).read_bytes() == b"old" for name in record] == [True, False]
+    assert {path.name: path.read_bytes() == b"old" for path in out.glob("images/*")} == {
+        f"a_v{content[:12]}_000000.jpg": True,
+        f"a_v{content[:12]}_000001.jpg": False,
+    }
 
 
 def test_background_images_have_no_label(tmp_path):
@@ -374,10 +381,10 @@ def test_background_images_have_no_label(tmp_path):
     path.write_text(path.read_text().replace('"fps": 25.0', '"fps": 2.0'))
     found = {name: export_dataset(results, tmp_path / name, name, background_fraction=0.25) for name in FORMATS}
     assert [(summary.frames, summary.backgrounds) for summary in found.values()] == [(4, 1), (4, 1), (4, 1), (3, 0)]
-    assert (tmp_path / "yolo/labels/train/a_000007.txt").read_text() == ""
-    coco = COCO(tmp_path / "coco/annotations.json")
+    assert next(tmp_path.glob("yolo/labels/train/a_*_000007.txt")).read_text() == ""
+    coco = COCO(tmp_path / "coco/train/_annotations.coco.json")
     assert (coco.imgs[4]["frame_id"], coco.getAnnIds(4)) == (7, [])
-    assert frame_shown(Image.open(tmp_path / "mot/train/a/img1/000004.jpg")) == 7
+    assert frame_shown(Image.open(next(tmp_path.glob("mot/train/a_*/img1/000004.jpg")))) == 7
     image, target = TubeDataset(results, background_fraction=0.25)[-1]
     assert frame_shown(image.permute(1, 2, 0) * 255) == target["frame"] == 7
     assert (target["boxes"].shape, target["labels"].shape) == ((0, 4), (0,))

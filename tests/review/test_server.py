@@ -122,7 +122,8 @@ def test_what_is_shown_is_what_is_exported(tmp_path, serve):
     assert [image["frame"] for image in get(address, "gallery", each=2, offset=1)["images"]] == [7]
     assert [image["frame"] for image in images if image["painting"]] == [4, 5]
     shown = get(address, "painted", video=video, frame=4, side=640, painting=images[4]["painting"])
-    assert max(ImageStat.Stat(ImageChops.difference(shown, Image.open(tmp_path / "out/images/a_000004.jpg"))).mean) < 3
+    (file,) = tmp_path.glob("out/images/a_*_000004.jpg")
+    assert max(ImageStat.Stat(ImageChops.difference(shown, Image.open(file))).mean) < 3
 
     roles = [[box["role"] for box in boxes] for boxes in get(address, "boxes", video=video, start=0, stop=FRAMES)]
     assert (roles[0], roles[4], roles[9]) == (["label", "repeat", "rejected"], ["label", "unsure"], ["label", "label"])

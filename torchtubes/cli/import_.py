@@ -12,14 +12,23 @@ def import_(
         typer.Option(metavar="DIR", help="For MOT labels from CVAT: the exported sequence that they are of."),
     ] = None,
     min_score: Annotated[float | None, typer.Option(help="The --min-score that the export was made with.")] = None,
+    trust_empty: Annotated[
+        bool,
+        typer.Option("--trust-empty", help="Every task in Label Studio was submitted: an image with no box is empty."),
+    ] = False,
 ) -> None:
-    """Take back an export that was corrected in CVAT, Label Studio or FiftyOne."""
+    """Take back an export that was corrected in CVAT, Label Studio, Roboflow or FiftyOne."""
     from torchtubes.review.importing.run import import_labels
 
-    summary = import_labels(file, into, sequence, min_score)
+    summary = import_labels(file, into, sequence, min_score, trust_empty)
     typer.echo(f"Imported {summary.boxes:,} boxes in {summary.images:,} images of {summary.videos:,} videos.")
     if summary.emptied:
         typer.echo(f"Images with no box: {summary.emptied:,}.")
-    for stem in summary.unmatched:
-        typer.echo(f"Not imported: {stem} is no frame of these results.", err=True)
+    if summary.unseen:
+        typer.echo(
+            f"Left as they were: {len(summary.unseen):,} images with no box, such as {summary.unseen[0]}. Label Studio "
+            "does not say whether they were submitted. If all were, give --trust-empty to empty their frames."
+        )
+    for stem, why in summary.unmatched.items():
+        typer.echo(f"Not imported: {stem} {why}.", err=True)
     raise typer.Exit(1 if summary.unmatched else 0)

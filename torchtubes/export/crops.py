@@ -3,7 +3,8 @@
 from math import ceil, floor
 
 from torchtubes.annotations.labelled import LabelledVideo
-from torchtubes.export.format import Format, Picture, boxes_by_frame, file_name, split_folder
+from torchtubes.export.format import Format, Picture, boxes_by_frame, split_folder
+from torchtubes.export.names import file_name
 
 
 class Crops(Format):

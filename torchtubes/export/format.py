@@ -1,15 +1,12 @@
 """What a format is: the files that it wants for each video, and for the whole dataset."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.painting import Painting
-
-MAX_NAME_LENGTH = 50  # characters of up to 4 bytes, within the usual limit of 255 bytes with room for a suffix
 
 Crop = tuple[int, int, int, int]  # xyxy
 
@@ -44,6 +41,10 @@ class Format:
         self.classes = classes
         self.class_index = {name: index for index, name in enumerate(classes)}
 
+    def arrange(self, videos: list[LabelledVideo]) -> list[LabelledVideo]:
+        """The videos, split further if the format needs that."""
+        return videos
+
     def pictures(self, video: LabelledVideo) -> dict[str, Picture]:
         raise NotImplementedError
 
@@ -52,6 +53,10 @@ class Format:
 
     def index(self, videos: list[LabelledVideo]) -> dict[str, str]:
         return {}
+
+    def remarks(self, videos: list[LabelledVideo]) -> list[str]:
+        """For the summary."""
+        return []
 
 
 def whole_frames(video: LabelledVideo) -> list[Picture]:
@@ -71,16 +76,6 @@ def unsure_by_frame(video: LabelledVideo) -> dict[int, list[list[float]]]:
     for frame, box in zip(video.samples.unsure_frames.tolist(), video.samples.unsure_boxes.tolist(), strict=True):
         regions[frame].append(box)
     return dict(regions)
-
-
-def file_name(name: str) -> str:
-    """``name`` if it is safe as a file name anywhere; else its safe part, and a hash that keeps it distinct."""
-    safe = re.sub(r"[^\w -]", "_", name)[-MAX_NAME_LENGTH:].strip()
-    return name if safe == name else f"{safe}-{digest(name)[:8]}"
-
-
-def frame_stem(video: LabelledVideo, frame: int) -> str:
-    return f"{file_name(video.name)}_{frame:06d}"
 
 
 def split_folder(video: LabelledVideo) -> str:

@@ -108,13 +108,18 @@ class Ledger:
             (self._folder / f"{part}.json").unlink(missing_ok=True)
 
 
-def _read(path: Path) -> dict[str, str]:
+def parse_record(content: bytes, path: Path) -> dict[str, str]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        return {}
+        return dict(json.loads(content))
     except (ValueError, TypeError) as error:
         raise InputError(f"The export's record {path} is damaged ({error}). Export into a new folder.") from error
+
+
+def _read(path: Path) -> dict[str, str]:
+    try:
+        return parse_record(path.read_bytes(), path)
+    except FileNotFoundError:
+        return {}
 
 
 def _write(path: Path, document: Any) -> None:

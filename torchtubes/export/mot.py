@@ -4,26 +4,29 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from statistics import median_low
 
 from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.samples import DEFAULT_CLASS
 from torchtubes.errors import InputError
-from torchtubes.export.bundle import Bundle, Label, LabelledImage, open_bundle
+from torchtubes.export.bundle import Bundle, ImageFile, Label, LabelledImage
 from torchtubes.export.format import (
     Format,
     Picture,
     boxes_by_frame,
-    file_name,
     split_folder,
     unsure_by_frame,
     whole_frames,
 )
+from torchtubes.export.names import video_stem
+from torchtubes.io.text import parse_rows
 
 # Columns 7 to 9: whether the row counts, its class and its visibility. TrackEval scores class 1 alone, and passes
 # over a tracker's boxes that match class 2.
 _LABEL, _IGNORED = (1, 1, 1), (0, 2, 1)
+_IGNORED_CLASS = "ignore"
+_COLUMNS = "frame,id,left,top,width,height,..."
 
 
 class Mot(Format):
@@ -42,7 +45,7 @@ class Mot(Format):
             rows += [_row(number, i, box, _IGNORED) for i, box in enumerate(unsure.get(frame, []), spare_id)]
         step = median_low([after - before for before, after in pairwise(frames)] or [1])
         info = {
-            "name": file_name(video.name),
+            "name": video_stem(video),
             "imDir": "img1",
             "frameRate": max(round((video.video.fps or 25) / step), 1),  # trackers parse it as an integer
             "seqLength": len(frames),
@@ -54,7 +57,7 @@ class Mot(Format):
         label = " ".join(names.pop().splitlines()) if len(names) == 1 else DEFAULT_CLASS
         files = {
             "gt/gt.txt": "".join(rows),
-            "gt/labels.txt": f"{label}\n" + ("ignore\n" if unsure else ""),
+            "gt/labels.txt": f"{label}\n" + (f"{_IGNORED_CLASS}\n" if unsure else ""),
             "gt/classes.csv": _table(("id", "class"), video.classes.items()),
             "frames.csv": _table(("frame", "video_frame"), enumerate(frames, 1)),
             "seqinfo.ini": "[Sequence]\n" + "".join(f"{key}={value}\n" for key, value in info.items()),
@@ -63,13 +66,13 @@ class Mot(Format):
 
     def index(self, videos: list[LabelledVideo]) -> dict[str, str]:
         return {
-            f"seqmaps/{split}.txt": _table(["name"], ([file_name(v.name)] for v in videos if split_folder(v) == split))
+            f"seqmaps/{split}.txt": _table(["name"], ([video_stem(v)] for v in videos if split_folder(v) == split))
             for split in set(map(split_folder, videos))
         }
 
 
 def _sequence(video: LabelledVideo) -> str:
-    return f"{split_folder(video)}/{file_name(video.name)}"
+    return f"{split_folder(video)}/{video_stem(video)}"
 
 
 def _row(number: int, track: int, box: Sequence[float], flags: tuple[int, ...]) -> str:
@@ -83,53 +86,57 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-_IGNORED_CLASS = "ignore"
-
-
-def read_mot(bundle: Bundle, sequence: Path | None) -> list[LabelledImage]:
+def read_mot(bundle: Bundle, exported: Bundle | None) -> list[LabelledImage]:
+    """CVAT writes only ``gt/``, so there the sequence that was ``exported`` says which frames these are."""
     paths = bundle.matching("gt/gt.txt")
-    if sequence is None:
-        return [image for path in paths for image in _images(bundle, path, _stems(bundle, path.parents[1]))]
+    if exported is None:
+        return [image for path in paths for image in _labelled(bundle, path, _images(bundle, path.parents[1]))]
     if len(paths) != 1:
         raise InputError(f"--sequence goes with one gt/gt.txt, and {bundle.root} holds {len(paths)}.")
-    with open_bundle(sequence) as exported:
-        return _images(bundle, paths[0], _stems(exported, PurePosixPath()))
+    return _labelled(bundle, paths[0], _images(exported, PurePosixPath()))
 
 
-def _stems(bundle: Bundle, folder: PurePosixPath) -> dict[int, str]:
-    """By the sequence's frame numbers, what a COCO export would call each image."""
-    info = bundle.lines(folder / "seqinfo.ini") if folder / "seqinfo.ini" in bundle else []
-    if not (name := next((line.removeprefix("name=") for line in info if line.startswith("name=")), None)):
+def _images(bundle: Bundle, folder: PurePosixPath) -> dict[int, LabelledImage]:
+    """By the sequence's frame numbers, its images with no labels yet, called as a COCO export would call them."""
+    lines = bundle.lines(folder / "seqinfo.ini") if folder / "seqinfo.ini" in bundle else {}
+    info = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines.values())}
+    if not (name := info.get("name")):
         raise InputError(
             f"{bundle.root / folder} has no seqinfo.ini to say which video it shows. "
-            "Give the exported sequence's folder, such as dataset/train/clip, as --sequence."
+            "Give the exported sequence's folder, in dataset/train/, as --sequence."
         )
+    width, height = info.get("imWidth", ""), info.get("imHeight", "")
+    size = (int(width), int(height)) if width.isdecimal() and height.isdecimal() and int(width) * int(height) else None
+    return {
+        number: LabelledImage(f"{name}_{frame:06d}", [], size, ImageFile(bundle, folder / f"img1/{number:06d}.jpg"))
+        for number, frame in _video_frames(bundle, folder).items()
+    }
+
+
+def _video_frames(bundle: Bundle, folder: PurePosixPath) -> dict[int, int]:
     if (table := folder / "frames.csv") not in bundle:  # then frames have their place in the video
         numbers = [path.stem for path in bundle.matching("img1/*.jpg") if path.parents[1] == folder]
-        return {int(number): f"{name}_{int(number) - 1:06d}" for number in numbers if number.isdecimal()}
-    stems = {}
-    for line_number, line in enumerate(bundle.lines(table)[1:], 2):
-        if line:
-            with bundle.at_line(table, line_number):
-                number, frame = map(int, line.split(","))
-            stems[number] = f"{name}_{frame:06d}"
-    return stems
+        return {int(number): int(number) - 1 for number in numbers if number.isdecimal()}
+    frames = {}
+    for line, row in parse_rows(bundle.lines(table), bundle.root / table, "frame,video_frame").items():
+        with bundle.at_line(table, line):
+            if len(row) != 2 or not all(value.is_integer() for value in row):
+                raise ValueError("it should be two whole numbers, frame and video_frame")
+        frames[int(row[0])] = int(row[1])
+    return frames
 
 
-def _images(bundle: Bundle, path: PurePosixPath, stems: dict[int, str]) -> list[LabelledImage]:
-    names = dict(enumerate(bundle.lines(listed), 1)) if (listed := path.with_name("labels.txt")) in bundle else {}
-    images = {number: LabelledImage(stem, []) for number, stem in stems.items()}
-    for line_number, line in enumerate(bundle.lines(path), 1):
-        if not line:
-            continue
-        with bundle.at_line(path, line_number):
-            if len(cells := line.split(",")) < 6:
-                raise ValueError("it should be frame, id, left, top, width and height, with commas between")
-            number, track, left, top, width, height, *rest = map(float, cells)
+def _labelled(bundle: Bundle, path: PurePosixPath, images: dict[int, LabelledImage]) -> list[LabelledImage]:
+    names = dict(enumerate(bundle.names(listed), 1)) if (listed := path.with_name("labels.txt")) in bundle else {}
+    for line, row in parse_rows(bundle.lines(path), bundle.root / path, _COLUMNS).items():
+        with bundle.at_line(path, line):
+            if len(row) < 6:
+                raise ValueError(f"it should be {_COLUMNS}")
+            number, track, left, top, width, height, *rest = row
             if number not in images:
                 raise ValueError(f"the sequence has no frame {number:g}")
             counts, kind = [*rest, 1, 1][:2]
-            name = names.get(int(kind), DEFAULT_CLASS)
+            name = names.get(int(kind)) or DEFAULT_CLASS
             box = left - 1, top - 1, left - 1 + width, top - 1 + height
             label = Label(box, name, int(track) if track > 0 else None, not counts or name == _IGNORED_CLASS)
         images[int(number)].labels.append(label)

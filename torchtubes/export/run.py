@@ -87,8 +87,8 @@ def export_dataset(
     folders = as_folders(results)
     labels = read_labels(folders, selection, review=review, val_fraction=val_fraction, val_videos=val_videos)
     layout, ledger = FORMATS[format](labels.classes), Ledger(Path(out))
-    sides = defaultdict(list)  # a video that is split by time has two
-    for video in labels.videos:
+    sides = defaultdict(list)  # a video that is split has two
+    for video in layout.arrange(labels.videos):
         sides[video.name].append(video)
     _clear(ledger, layout, sides, {"format": format, "results": ", ".join(sorted(str(f.resolve()) for f in folders))})
 
@@ -118,7 +118,7 @@ def export_dataset(
         left_out=labels.left_out + Counter({"unreadable": sum(outcome.frames_lost for outcome in outcomes)}),
         images_written=sum(outcome.images_written for outcome in outcomes),
         reviews=labels.reviews,
-        notes=labels.notes + _remark_on_balance(splits, val_fraction),
+        notes=labels.notes + layout.remarks(videos) + _remark_on_balance(splits, val_fraction),
         failures=failures,
     )
 
