@@ -234,12 +234,17 @@ def test_urls_and_pipes_are_refused(tmp_path):
 @pytest.mark.parametrize("width", [8, 8200])
 def test_frame_size_limits(tmp_path, width):
     frame = np.zeros((32, width, 3), np.uint8)
-    (tmp_path / "frames").mkdir()
-    Image.fromarray(frame).save(tmp_path / "frames" / "1.png")
     clip = write_clip(tmp_path / "a.mkv", [0], codec="ffv1", store=lambda _: frame)
-    for source in (clip, tmp_path / "frames", torch.from_numpy(frame).permute(2, 0, 1)[None]):
+    for source in (clip, torch.from_numpy(frame).permute(2, 0, 1)[None]):
         with pytest.raises(InputError, match=f"{width}x32.*16 to 8192"):
             open_video(source)
+
+
+@pytest.mark.parametrize("width", [8, 65_501])
+def test_image_size_limits(tmp_path, width):
+    Image.new("RGB", (width, 32)).save(tmp_path / "1.png")
+    with pytest.raises(InputError, match=f"{width}x32.*16 to 65500"):
+        open_video(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
 from torchtubes.batch.resume import assign_names
 from torchtubes.batch.task import Task
+from torchtubes.errors import InputError
 from torchtubes.io.inputs import Job, find_videos
-from torchtubes.io.video.paths import longest_series
+from torchtubes.io.video.images import open_image, read_exif, upright_size
+from torchtubes.io.video.paths import longest_series, possible_frames
 from torchtubes.learning.detecting import COMMAND
 from torchtubes.tubes import Tubes
-
-_SAMPLED_IMAGES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +33,13 @@ class DetectTask(Task):
 
 
 def _are_photographs(images: list[Path]) -> bool:
-    """A video's frames have one kind of name and one size, and do not say which camera took them."""
+    """A video's frames have one kind of name and one upright size, and do not say which camera took them."""
+    if len(longest_series(possible_frames(images))) < len(images):
+        return True
     sizes = set()
-    for path in images[:: 1 + len(images) // _SAMPLED_IMAGES]:
-        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
-            sizes.add(image.size)
-            if ExifTags.Base.Make in image.getexif():
+    for path in images:
+        with suppress(InputError), open_image(path) as image:
+            sizes.add(upright_size(image))
+            if len(sizes) > 1 or ExifTags.Base.Make in read_exif(image):
                 return True
-    return len(sizes) > 1 or len(longest_series(images)) < len(images)
+    return False

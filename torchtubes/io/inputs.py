@@ -11,7 +11,16 @@ from typing import NamedTuple
 from torchtubes.errors import InputError
 from torchtubes.io.lists import is_list, read_list
 from torchtubes.io.results import EXPORT_RECORD, FAILURE_SUFFIX, OVERLAY_SUFFIX, RESULT_SUFFIX, SHEET_SUFFIX
-from torchtubes.io.video.paths import VIDEO_SUFFIXES, absolute, is_image, is_url, list_folder, longest_series
+from torchtubes.io.video.paths import (
+    VIDEO_SUFFIXES,
+    absolute,
+    is_image,
+    is_url,
+    list_folder,
+    longest_series,
+    possible_frames,
+)
+from torchtubes.io.video.stack import is_stack
 
 
 class Job(NamedTuple):
@@ -81,11 +90,13 @@ def _walk(
         yield as_frames  # fails in turn, with the cause
         return
     subfolders = [path for path in entries if path.is_dir()]
-    videos = [path for path in entries if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()]
-    images = [path for path in entries if is_image(path)]
     ours = _is_ours(folder, root, out)
+    is_video = {path: path.suffix.lower() in VIDEO_SUFFIXES or (not ours and is_stack(path)) for path in entries}
+    videos = [path for path in entries if is_video[path] and not path.is_dir()]
+    images = [path for path in entries if is_image(path) and not is_video[path]]
     if are_photographs and not ours and (not _holds_frames(images, videos) or are_photographs(images)):
         videos, images = videos + images, []
+    images = possible_frames(images)
     jobs = [Job(str(path), path.relative_to(root).with_suffix("").as_posix()) for path in videos]
     for subfolder in subfolders:
         jobs += _walk(subfolder, root, out, seen, others, are_photographs)

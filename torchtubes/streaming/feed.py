@@ -104,13 +104,13 @@ def _only(chunk: Chunk, numbers: Container[int]) -> Chunk:
 
 class _ReadAhead:
     def __init__(self, video: Video, device: torch.device) -> None:
-        self.chunks = video.chunks(max(1, _PIXELS_PER_READ // (video.info.height * video.info.width)))
+        pixels = video.info.height * video.info.width
+        self.chunks = video.chunks(max(1, _PIXELS_PER_READ // pixels))
+        reads = math.ceil(_READS_AHEAD[device.type] * min(1, _PIXELS_PER_READ / pixels))  # fewer of huge photographs
         self.pin = device.type == "cuda"
         self.device = device
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="torchtubes-decode")
-        self.pending: deque[Future[Chunk | None]] = deque(
-            self.thread.submit(self._read) for _ in range(_READS_AHEAD[device.type])
-        )
+        self.pending: deque[Future[Chunk | None]] = deque(self.thread.submit(self._read) for _ in range(reads))
 
     def _read(self) -> Chunk | None:
         chunk = next(self.chunks, None)

@@ -1,4 +1,4 @@
-"""Video in: files, folders of frames, tensors and decord readers, all numbered as a player shows them."""
+"""Video in: files, stacks, folders of frames, tensors and decord readers, all numbered as a player shows them."""
 
 import os
 import sys
@@ -14,7 +14,8 @@ from torchtubes.errors import InputError
 from torchtubes.io.video.base import Chunk, Selection, Video
 from torchtubes.io.video.file import FileVideo
 from torchtubes.io.video.folder import FolderVideo
-from torchtubes.io.video.paths import absolute, fingerprint, is_image, is_url
+from torchtubes.io.video.paths import absolute, fingerprint, frame_files, is_image, is_url
+from torchtubes.io.video.stack import StackVideo, is_stack
 from torchtubes.io.video.tensor import TensorVideo
 from torchtubes.io.video.via_decord import DecordVideo
 
@@ -53,7 +54,7 @@ def open_video(
         start_seconds: frames before this time are left out. The first frame is at 0.
         end_seconds: frames at or after this time are left out.
         stride: of the remaining frames, the first and every ``stride``-th after it are read.
-        or_photograph: an image file is a video of one frame, and no mistake.
+        or_photograph: an image file with one picture is a video of one frame, and no mistake.
     """
     video = _open(source, decoder, Selection(start_seconds, end_seconds, stride), or_photograph)
     if video.info.path is not None:
@@ -86,6 +87,10 @@ def _open(source: VideoSource, decoder: str, selection: Selection, or_photograph
         if is_url(source):
             raise InputError(f"{source} is a URL, and only local files are read. Download it first.")
         path = absolute(source)
+        if is_stack(path):
+            return StackVideo(path, selection)
+        if path.is_dir() and not or_photograph and (stack := next(filter(is_stack, frame_files(path)[:1]), None)):
+            raise InputError(f"{path} holds files of many frames, such as {stack.name}. Give each as a video.")
         if path.is_dir() or (or_photograph and is_image(path)):
             return FolderVideo(path, selection)
         return DecordVideo.from_file(path, selection) if decoder == "decord" else FileVideo(path, selection)

@@ -16,7 +16,8 @@ from torchtubes.errors import DamagedFrameError, InputError
 from torchtubes.tubes import VideoInfo
 
 MIN_SIDE = 16
-MAX_SIDE = 8192
+MAX_VIDEO_SIDE = 8192
+MAX_SIDE, MAX_PIXELS = 65_500, 250_000_000  # of an image: the side that an export's JPEG can have, and a phone's size
 
 
 class Chunk(NamedTuple):
@@ -57,11 +58,17 @@ class Selection:
         return math.inf if self.end_seconds is None else round(self.end_seconds, 6)
 
 
-def check_frame_size(name: str, width: int, height: int) -> None:
-    if min(width, height) < MIN_SIDE or max(width, height) > MAX_SIDE:
+def check_frame_size(name: str, width: int, height: int, longest: int = MAX_VIDEO_SIDE) -> None:
+    if min(width, height) < MIN_SIDE or max(width, height) > longest:
         raise InputError(
-            f"{name} has frames of {width}x{height}, and each side must be {MIN_SIDE} to {MAX_SIDE} pixels. Resize it."
+            f"{name} has frames of {width}x{height}, and each side must be {MIN_SIDE} to {longest} pixels. Resize it."
         )
+
+
+def check_picture_size(name: str, width: int, height: int) -> None:
+    check_frame_size(name, width, height, MAX_SIDE)
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{name} is {width}x{height}, which is over {MAX_PIXELS // 10**6} megapixels. Resize it.")
 
 
 class Video(ABC):
@@ -72,10 +79,12 @@ class Video(ABC):
         expected_frames: about how many frames :meth:`chunks` will yield, or None where the file does not say.
     """
 
+    _longest_side = MAX_VIDEO_SIDE
+
     def __init__(self, info: VideoInfo, selection: Selection, *, length: int | None, timed: bool) -> None:
         self.info, self.selection = info, selection
         self.name = info.path or "The video"
-        check_frame_size(self.name, info.width, info.height)
+        check_frame_size(self.name, info.width, info.height, self._longest_side)
         if not timed and (selection.start or selection.end_seconds is not None):
             raise InputError(f"{self.name} has no timestamps, so a time range means nothing. Leave the range out.")
         if length is not None and info.fps:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.errors import DamagedFrameError, InputError
-from torchtubes.io.video.base import Frame, Selection, Video
+from torchtubes.io.video.base import MAX_SIDE, Frame, Selection, Video
 from torchtubes.io.video.images import read_image
 from torchtubes.io.video.levels import Levels, full_scale, measure_levels, sampled_frames
 from torchtubes.io.video.paths import frame_files, regular_file_status
@@ -18,6 +18,8 @@ from torchtubes.tubes import VideoInfo
 
 
 class FolderVideo(Video):
+    _longest_side = MAX_SIDE
+
     def __init__(self, folder: Path, selection: Selection) -> None:
         self._files = frame_files(folder) if folder.is_dir() else [folder]
         if not self._files:
@@ -41,7 +43,8 @@ class FolderVideo(Video):
         if values.shape[:2] != (self.info.height, self.info.width):
             raise InputError(
                 f"{file} is {values.shape[1]}x{values.shape[0]}, but {self._first.name} is "
-                f"{self.info.width}x{self.info.height}. All frames in a folder must have one size."
+                f"{self.info.width}x{self.info.height}. All frames in a folder must have one size. "
+                "For photographs, use `torchtubes detect`."
             )
         if values.dtype != np.uint8:
             values = (self._levels if self._measured else full_scale(values)).to_rgb(values)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 from torchtubes.errors import InputError
 
-IMAGE_SUFFIXES = frozenset(".avif .bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
+_HEIF_SUFFIXES, _TIFF_SUFFIXES = (".heic", ".heif", ".hif"), (".tif", ".tiff")
+IMAGE_SUFFIXES = frozenset(
+    [".avif", ".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".webp", *_HEIF_SUFFIXES, *_TIFF_SUFFIXES]
+)
 VIDEO_SUFFIXES = frozenset(
     ".264 .265 .3g2 .3gp .asf .avc .avi .dav .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v "  # noqa: SIM905
     ".m4v .mjpeg .mjpg .mkv .mod .mov .mp4 .mpe .mpeg .mpg .mts .mxf .nut .obu .ogv .qt .rm .rmvb .tod .ts .vob "
@@ -46,6 +49,20 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def is_tiff(path: Path) -> bool:
+    return path.suffix.lower() in _TIFF_SUFFIXES
+
+
+def is_heif(path: Path) -> bool:
+    return path.suffix.lower() in _HEIF_SUFFIXES
+
+
+def possible_frames(images: list[Path]) -> list[Path]:
+    """HEIC files beside a series in another format are its originals, or other photographs."""
+    others = [path for path in images if not is_heif(path)]
+    return others if len(longest_series(others)) > 1 else images
+
+
 def longest_series(images: list[Path]) -> list[Path]:
     """The largest set of images whose names differ only in their numbers."""
     series: dict[str, list[Path]] = {}
@@ -56,7 +73,7 @@ def longest_series(images: list[Path]) -> list[Path]:
 
 def frame_files(folder: Path) -> list[Path]:
     """A folder's frames in order, without strays such as ``cover.jpg``. Where no two names are alike, every image."""
-    images = [path for path in list_folder(folder) if is_image(path)]
+    images = possible_frames([path for path in list_folder(folder) if is_image(path)])
     frames = longest_series(images)
     if len(frames) < 2:
         return images
