@@ -112,8 +112,9 @@ class Task:
         path = self.out / f"{job.name}{RESULT_SUFFIX}"
         if (saved := earlier_result(path, Path(job.video), self.request)) is not None:
             if saved.video.path != job.video:
-                replace(saved, video=replace(saved.video, path=job.video)).save(path)
-            if has_settings(saved, extractor.describe()):
+                saved = replace(saved, video=replace(saved.video, path=job.video))
+                saved.save(path)
+            if self._is_current(saved, extractor):
                 return Outcome(job, "skipped", self._describe(saved), damaged=bool(saved.video.damaged))
             if not self.replace_reviewed and reviewed_tubes(path, saved):
                 return Outcome(job, "reviewed", f"left as it is. It {REVIEWED}")
@@ -123,6 +124,9 @@ class Task:
         written = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         elsewhere = "" if written == path else f". Saved as {written.name}, since {path.name} is another recording's"
         return Outcome(job, "done", self._describe(tubes) + elsewhere, damaged=bool(tubes.video.damaged))
+
+    def _is_current(self, saved: Tubes, extractor: Any) -> bool:
+        return has_settings(saved, extractor.describe())
 
     def _extract(self, videos: list[str], extractor: Any, progress: Callable[[float], None]) -> list[Tubes]:
         advance = in_shares(progress, sum(estimate_frames(video, self.selection) or 0 for video in videos))

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.learning.detector import Detector
-from torchtubes.learning.linking import link_leftovers, link_shot
+from torchtubes.learning.linking import link_leftovers, link_pictures, link_shot
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.scanning import LONGEST_STEP_SECONDS, scan
@@ -21,6 +21,7 @@ from torchtubes.streaming.feed import Reading
 from torchtubes.tubes import Tubes
 
 COMMAND = "detect"
+SEPARATE_PICTURES = "separate_pictures"  # in a result's settings: every box was found in its own picture alone
 
 
 class VideoDetector(nn.Module):
@@ -52,14 +53,22 @@ class VideoDetector(nn.Module):
     @torch.no_grad()
     def forward(self, source: VideoSource, *, progress: Callable[[int], None] = lambda _: None, **span: Any) -> Tubes:
         reading, network = Reading(open_video(source, or_photograph=True, **span)), self.detector.network
-        # Images with no clock may be minutes apart.
-        step = LONGEST_STEP_SECONDS if reading.video.info.fps else 0.0
+        separate = not reading.video.info.fps  # pictures with no clock may be hours apart
+        step = 0.0 if separate else LONGEST_STEP_SECONDS
         patches = self.patches or choose_patches(reading.video, network, self.detector.patches)
         with compiling(self.compiler):
             shots = scan(reading, network, patches, progress, longest_step_seconds=step)
         frames = torch.tensor(reading.indices)
-        tracks = Tracks.join([link(shot, frames) for shot in shots for link in (link_shot, link_leftovers)])
-        tubes = tubes_of(tracks, network.groups, reading, self.describe() | span)
+        if separate:
+            parts = [link_pictures(shot, self._class_of) for shot in shots]
+        else:
+            parts = [link(shot, frames) for shot in shots for link in (link_shot, link_leftovers)]
+        settings = self.describe() | span | {SEPARATE_PICTURES: separate}
+        tubes = tubes_of(Tracks.join(parts), network.groups, reading, settings)
         rejected = tubes.keep.new_tensor([self.detector.description.rejected[n] for n in tubes.groups.values()])
         tubes, _ = ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)
         return replace(tubes, settings=tubes.settings | {STILL_TUBES: tubes.ids.tolist(), SEARCHED_PATCHES: patches})
+
+    def _class_of(self, looks: Tensor) -> Tensor:
+        labels = self.detector.group_labels
+        return labels[self.detector.network.groups.likeness(looks.to(labels.device)).argmax(1)].cpu()

@@ -1,13 +1,14 @@
 """From the detector's boxes in some frames to scored tracks with a box in every frame."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from torchtubes.annotations.samples import DOUBTFUL_SCORE
-from torchtubes.learning.scanning import Look, Seen
-from torchtubes.learning.tracks import Tracks, best_overlaps, row_means
+from torchtubes.learning.scanning import Look, Seen, mean_overlap
+from torchtubes.learning.tracks import Tracks, best_of_each, best_overlaps, row_means
 from torchtubes.ops.boxes import area, centres, sides
 from torchtubes.sparse import SparseBoxes, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE
@@ -25,6 +26,7 @@ _EXPECTED_MOTION = 0.2  # where motion has been asked, less support than this co
 _SURE_SIGHTINGS = 20  # more say nothing new
 _CLEAR_PATCHES = 1.5  # across an object. A smaller one is hard to tell from a speck, unless it moves
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's mean
+_CONTINUOUS = 1 / 3  # the IoU of a box that has moved by half its side. Objects in unrelated pictures overlap less
 
 
 def _listed(shot: list[Look], parts: list[Seen]) -> tuple[SparseBoxes, Tensor]:
@@ -60,7 +62,7 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
         "sightings": (counts / min(len(shot), _SURE_SIGHTINGS)).clamp(max=1).log(),
         # Scenery that the detector mistakes for an object stays where it is.
         "staying": (1 - moves) * (counts > 1) * (1 - travelled),
-        "smallness": unmoved * (_CLEAR_PATCHES * shot[0].patch / size).log().clamp(min=0),
+        "smallness": unmoved * _smallness(size, shot),
     }
     odds = torch.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum(0)
     box_scores = (odds[tracks] + _BOX_WEIGHT * (seen.box_scores - terms["score"][tracks])).sigmoid()
@@ -81,6 +83,35 @@ def link_leftovers(shot: list[Look], frames: Tensor) -> Tracks:
     counts, known = tracks.bincount(), replace(seen, rows=tracks)[tracks.argsort(stable=True)]
     boxes = SparseBoxes.concatenate([known, fill_gaps(known, frames)])
     return Tracks(boxes, DOUBTFUL_SCORE * _persists(counts, shot), row_means(looks, tracks, len(counts)))
+
+
+def link_pictures(shot: list[Look], class_of: Callable[[Tensor], Tensor]) -> Tracks:
+    """For pictures with no clock, which may be hours apart. ``shot`` has a look at every one.
+
+    Each box keeps the place, verdict and class that it has in its picture alone, and no track has a gap. So a wrong
+    link costs only an identity. ``class_of`` gives a number (Tensor[N]) for each of some looks (Tensor[N, C]).
+    """
+    seen, looks = _listed(shot, [look.objects for look in shot])
+    usable = seen.box_scores > _MIN_LINKED
+    seen, looks = seen[usable], looks[usable]
+    odds = _WEIGHTS["bias"] + _WEIGHTS["score"] * seen.box_scores
+    odds += _WEIGHTS["smallness"] * _smallness(area(seen.boxes).sqrt().clamp(min=1e-3), shot)
+    leftovers, leftover_looks = _listed(shot, [look.leftovers for look in shot])
+    own = SparseBoxes.concatenate([replace(seen, box_scores=odds.sigmoid()), leftovers])
+    looks, scores = torch.cat([looks, leftover_looks]), own.box_scores.clamp(min=DOUBTFUL_SCORE)
+
+    tracks = torch.arange(len(own))
+    if len(shot) > 1 and mean_overlap(shot) >= _CONTINUOUS:
+        # Each class and verdict has a stretch of time to itself, too far from the next for a link.
+        times, order = (own.rows + (len(shot) + 1) * (2 * class_of(looks) + (scores >= KEEP_SCORE))).sort(stable=True)
+        detections = Detections(times, own.boxes[order], scores[order], _LOOK_WEIGHT * looks[order], None)
+        tracks[order] = link_detections(detections, 1, _MAX_COST)
+    best = best_of_each(tracks, scores)  # a mean of looks could be of a class that none of them is
+    return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), looks[best])
+
+
+def _smallness(size: Tensor, shot: list[Look]) -> Tensor:
+    return (_CLEAR_PATCHES * shot[0].patch / size).log().clamp(min=0)
 
 
 def _persists(counts: Tensor, shot: list[Look]) -> Tensor:

@@ -60,6 +60,7 @@ def scan(
 
     Args:
         given: from a frame's number to other boxes (Tensor[M, 4]) whose looks are wanted.
+        longest_step_seconds: between two looks while anything moves. With 0, no frame at all is left out.
     """
     info, device = reading.video.info, network.backbone.mean.device
     reading.size = rows, columns = patch_size(info.height, info.width, patches)
@@ -86,7 +87,7 @@ def scan(
                 yield Look(frame.row, frame.number, frame.seconds, patch, objects, others, looks[: len(own)].clone())
 
     shots: list[list[Look]] = []
-    steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), _MAX_SKIP_SECONDS)
+    steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), longest_step_seconds and _MAX_SKIP_SECONDS)
     done = 0
     for stretch, starts_shot in _stretches(steps):
         if starts_shot:
@@ -123,12 +124,12 @@ def _look_often_enough(
         wanted = {frame.row: frame for frame in [*stretch[::stride], stretch[-1]]}
         looks |= {look.row: look for look in look_at([frame for row, frame in wanted.items() if row not in looks])}
         ordered = [looks[row] for row in wanted]
-        if stride == 1 or _overlap(ordered) >= _MIN_OVERLAP:
+        if stride == 1 or mean_overlap(ordered) >= _MIN_OVERLAP:
             return ordered[1:]
         stride //= 2
 
 
-def _overlap(looks: list[Look]) -> float:
+def mean_overlap(looks: list[Look]) -> float:
     """How well the clear boxes of each look are matched in the next. Those that stay put say nothing of the rest."""
     pairs = pairwise(look.objects for look in looks)
     overlaps = [iou(now.boxes[now.scores > _CLEAR_SCORE, None], then.boxes) for now, then in pairs]
