@@ -15,7 +15,7 @@ from torch import Tensor
 from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.labels import read_labels
 from torchtubes.annotations.painting import GREY, Painting
-from torchtubes.annotations.samples import Selection
+from torchtubes.annotations.selection import Selection
 from torchtubes.evaluation.frames import FrameBoxes
 from torchtubes.evaluation.matching import judge
 from torchtubes.evaluation.metrics import IOU_THRESHOLD
@@ -88,7 +88,7 @@ def main() -> None:
     labels = read_labels(args.results, Selection())
     if labels.failures:
         parser.error(" ".join(labels.failures.values()))
-    videos = {name: video for video in labels.videos for name, _ in video.results}
+    videos = {result.name: video for video in labels.videos for result in video.table.results}
     clips = {}
     for name in (result_name(path, args.results) for path in find_results(args.results)):
         if (source := args.truth / f"{name}.txt").is_file():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from review_scale import CLIP_FRAMES, write_result
 
-from torchtubes.annotations.labels import corrected_videos
+from torchtubes.annotations.folders import list_videos
 from torchtubes.learning.lesson import plan_lesson
 
 
@@ -25,7 +25,7 @@ def main() -> None:
             (video := root / f"{number}.mp4").write_text("-")  # these steps decode nothing
             write_result(root / ("many" if number else "one") / f"{number}.tubes.json", video, CLIP_FRAMES, 9, 30)
         for name in ("one", "many"):
-            start, videos = time.process_time(), corrected_videos(root / name)
+            start, videos = time.process_time(), list_videos(root / name)
             plan_lesson(videos)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Linux counts in kB
             print(f"{len(videos):,} videos: peak {peak:.2f} GB, {time.process_time() - start:.0f} s of CPU time")

@@ -4,8 +4,8 @@ import uuid
 
 from torchtubes.annotations.journal import FILE_NAME, Action, Journal
 from torchtubes.annotations.labels import read_labels
-from torchtubes.annotations.review_file import tube_digests
-from torchtubes.annotations.samples import Selection
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import tube_digests
 from torchtubes.tubes import Tubes
 
 
@@ -34,3 +34,11 @@ def exported(results):
 
 def spans(results):
     return {key: (name, list(boxes)) for key, (name, boxes) in exported(results).items()}
+
+
+def painted(results):
+    """By frame, the unsure regions of the first video."""
+    samples, regions = read_labels(results, Selection()).videos[0].samples, {}
+    for frame, box in zip(samples.unsure_frames.tolist(), samples.unsure_boxes.tolist(), strict=True):
+        regions.setdefault(frame, []).append([round(value, 2) for value in box])
+    return regions

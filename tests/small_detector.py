@@ -4,13 +4,13 @@ import pytest
 import torch
 from small_dino import small_dino, small_network
 
-from torchtubes.batch import learn
+from torchtubes.batch import training
 from torchtubes.learning import cuts, fitting, teaching
-from torchtubes.learning.detector import Detector, identify
+from torchtubes.learning.detector import Detector
 from torchtubes.learning.groups import find_groups
 from torchtubes.learning.head import Committee
 from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.storage import Description
+from torchtubes.learning.storage import Description, identify
 
 PATCHES = 150
 
@@ -30,12 +30,13 @@ def untrained_detector(names=("fox", None), heads=2):
 
 def shrink(patch: pytest.MonkeyPatch):
     """Makes `learn` small, and keeps its worker in this process, where that holds too."""
-    patch.setattr(learn, "load_dino", lambda folder: (small_network(), ""))
+    patch.setattr(training, "load_dino", lambda folder: (small_network(), ""))
     patch.setattr(cuts, "SIDE", 112)
     patch.setattr(fitting, "_BATCH", 4)
     patch.setattr(fitting, "_HEADS", 2)
     patch.setattr(teaching, "MIN_PATCHES", PATCHES)
     patch.setattr("torchtubes.batch.run.Worker", InProcess)
+    patch.setattr(training, "Worker", InProcess)
 
 
 class InProcess:

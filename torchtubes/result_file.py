@@ -12,6 +12,7 @@ MAX_FRAMES = 20_000_000  # a week at 30 frames a second
 MAX_PIXELS = 65_535  # of a side, and of a box's distance from the corner
 MAX_ID = 2**31 - 1
 MAX_SETTINGS_DEPTH = 16
+STILL_TUBES = "still_tubes"  # in the settings: the ids of the tubes that appearance alone has found
 
 
 def _ordered_corners(box: list[float]) -> list[float]:
@@ -64,6 +65,7 @@ class SettingsEntry(_Entry):
     start_seconds: float | None = None
     end_seconds: float | None = None
     stride: Annotated[int, Field(ge=1)] = 1
+    still_tubes: list[int] = []
 
     @model_validator(mode="after")
     def _can_be_saved_again(self) -> Self:

@@ -59,6 +59,13 @@ def expand_ranges(starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
 
 
+def best_of_each(owners: Tensor, merits: Tensor) -> Tensor:
+    """For each distinct value of ``owners`` (Tensor[N]), the place with the highest of its ``merits``."""
+    order = merits.argsort(descending=True, stable=True)
+    order = order[owners[order].argsort(stable=True)]
+    return order[owners[order].diff(prepend=owners.new_tensor([-1])) > 0]
+
+
 def fill_gaps(boxes: SparseBoxes, frames: Tensor, allowed: Tensor | bool = True) -> SparseBoxes:
     """Evenly moving boxes in the ``frames`` that a tube misses. ``boxes`` are ordered by tube and then by frame.
 

@@ -35,9 +35,9 @@ def test_exports_and_datasets_obey_drawn_tubes_and_regions(tmp_path):
     before = (results / "a.tubes.json").read_bytes()
     save(results, Ignore(video=video, target="tree", box=[66, 36, 96, 64], first=2))
     save(results, Draw(video=video, target="new", frames=[3, 4], boxes=[walker(3), walker(4)], name="fox"))
-    # In frame 3 the drawn box repeats the extracted one.
+    # In frame 3 the drawn box takes the place of the extracted one.
     data = TubeDataset(results, unsure="skip")
-    assert [(t["frame"], t["labels"].tolist()) for _, t in data] == [(2, [2]), (3, [2]), (4, [1])]
+    assert [(t["frame"], t["labels"].tolist()) for _, t in data] == [(2, [2]), (3, [1]), (4, [1])]
     summary = export_dataset(results, tmp_path / "out", "coco")
     annotations = json.loads((tmp_path / "out" / "train/_annotations.coco.json").read_text())["annotations"]
     assert [66, 36, 30, 28] in [each["bbox"] for each in annotations if each["iscrowd"]]

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import pytest
 from made_edits import keys_of, save, spans
@@ -8,11 +9,11 @@ from made_results import FRAMES, tube, walker, write_grouped, write_result, writ
 from torchtubes import Tubes
 from torchtubes.annotations import edits as ops
 from torchtubes.annotations.carrying import carry_decisions
-from torchtubes.annotations.groups import group_decisions
+from torchtubes.annotations.folders import list_videos
 from torchtubes.annotations.ignoring import Region
+from torchtubes.annotations.joining import join
 from torchtubes.annotations.journal import FILE_NAME
-from torchtubes.annotations.labels import corrected_videos
-from torchtubes.annotations.samples import judge_tubes
+from torchtubes.annotations.table import Annotations
 from torchtubes.batch.resume import reviewed_tubes
 from torchtubes.errors import InputError
 
@@ -50,15 +51,9 @@ def test_a_tube_wins_over_its_group_and_a_group_over_its_saved_name(tmp_path):
     save(results, name_group(0, "fox"), name_group(1, "fox"), name_group(0, "owl", detector="gone"))
     rejection = save(results, ops.JudgeGroup(detector="d1", group=1, rejected=True))
     assert classes(results) == {("a", 1): "cat", ("a", 2): "fox", ("a", 3): "fox", ("b", 1): "fox"}
-    assert group_decisions(tmp_path, "d1") == {0: ("fox", False), 1: ("fox", True)}
 
     save(results, name_group(0, None), undoes=rejection)
     assert [classes(results)["b", number] for number in (1, 2)] == ["object", "fox"]
-    assert group_decisions(results / "day1", "d1", ["hen", None, "elk"]) == {
-        0: (None, False),
-        1: ("fox", False),
-        2: ("elk", False),
-    }
 
 
 def test_a_name_on_the_same_object_in_another_result_wins_over_the_group(tmp_path):
@@ -82,15 +77,20 @@ def test_videos_are_loaded_one_at_a_time_with_what_people_decided(tmp_path):
     save(results, ops.Ignore(video=video, target="tree", box=[0, 0, 9, 9], first=2))
     save(results, ops.Judge(video=keys_of(results, "b")[0], target="gone", verdict="keep"))
 
-    stored = pickle.loads(pickle.dumps(corrected_videos(results)))
+    stored = pickle.loads(pickle.dumps(list_videos(results)))
     assert [(each.name, len(each.paths)) for each in stored] == [("a", 2), ("b", 1), ("c", 1)]
-    loaded = stored[0].load()
-    assert (loaded.verdicts, loaded.rejected_by_group) == ({2: "reject", 3: "keep", 6: "reject"}, {2})
-    assert loaded.tubes[-1].sparse.boxes.tolist() == [walker(0)]  # which was erased
-    assert (loaded.names, loaded.named_by_group) == ({1: "hen", 3: "fox"}, {1})
-    assert (loaded.handmade, loaded.complete_frames) == ({1, 3}, [9])
-    assert loaded.regions == {"tree": Region([0, 0, 9, 9], 2)}
-    assert judge_tubes(loaded.tubes)[3] == "doubtful"  # the first tube, in the frames that its result skipped
+    loaded = join(stored[0].load())
+    assert [(row.origin, row.own_verdict, row.group_rejected, row.own_name, row.group_name) for row in loaded.rows] == [
+        ("motion", None, False, None, "hen"),
+        ("motion", None, True, None, None),
+        ("person", "keep", False, "fox", None),
+        ("withdrawn", "reject", False, None, None),
+        ("interpolated", None, False, None, None),  # the first tube, in the frames that its result skipped
+    ]
+    assert loaded.verdicts() == ["keep", "reject", "keep", "reject", "doubtful"]
+    assert loaded[3:4].tubes.sparse.boxes.tolist() == [walker(0)]
+    assert loaded[loaded.where(lambda row: row.handmade)].tubes.ids.tolist() == [1, 3]
+    assert (loaded.complete_frames, loaded.regions) == ({9}, {"tree": Region([0, 0, 9, 9], 2)})
     for each, fault in zip(stored[1:], ["extracted again", "not a usable result"], strict=True):
         with pytest.raises(InputError, match=fault):
             each.load()
@@ -99,22 +99,27 @@ def test_videos_are_loaded_one_at_a_time_with_what_people_decided(tmp_path):
 def test_carried_decisions_replace_earlier_ones_and_give_way_to_edits(tmp_path):
     results = write_result(tmp_path, "a", tube(), tube(lane=1))
     path, (video, first, _) = results / "a.tubes.json", keys_of(results)
-    nothing = {"verdicts": {}, "names": {}, "regions": {}}
-    carry_decisions(results, path, **nothing)
+
+    def carry(first=(), second=(), **facts):
+        table = Annotations.of(Tubes.load(path), "a", path)
+        rows = [replace(row, **dict(own)) for row, own in zip(table.rows, (first, second), strict=True)]
+        carry_decisions(results, table := replace(table, rows=rows, **facts))
+        return table
+
+    carry()
     assert not (results / FILE_NAME).exists()
 
-    decisions = {"verdicts": {2: "reject"}, "names": {1: "fox"}, "regions": {"tree": Region((90, 0, 96, 4), 1, 3)}}
+    fox, regions = {"own_name": "fox", "handmade": True, "absent": {4}}, {"tree": Region([90, 0, 96, 4], 1, 3)}
     for _ in range(2):
-        carry_decisions(results, path, **decisions, handmade={1}, complete_frames=[4])
+        carried = carry(fox, {"own_verdict": "reject"}, regions=regions, complete_frames={4})
     assert len((results / FILE_NAME).read_text().splitlines()) == 1
-    assert spans(results) == {("a", 1): ("fox", ALL)}
-    loaded = corrected_videos(results)[0].load()
-    assert (loaded.handmade, loaded.complete_frames, list(loaded.regions)) == ({1}, [4], ["tree"])
+    loaded = list_videos(results)[0].load()
+    assert (loaded.rows, loaded.complete_frames, loaded.regions) == (carried.rows, {4}, regions)
     assert not reviewed_tubes(path, Tubes.load(path))
 
     save(results, ops.Name(video=video, target=first, name="cat"))
     write_result(tmp_path, "a", tube(ALL[1:], lane=1), tube())
-    carry_decisions(results, path, verdicts={}, names={1: "hen", 2: "fox"}, regions={})
+    carry({"own_name": "hen"}, {"own_name": "fox"})
     assert classes(results) == {("a", 1): "hen", ("a", 2): "cat"}
-    carry_decisions(results, path, **nothing)
+    carry()
     assert classes(results) == {("a", 1): "object", ("a", 2): "cat"}

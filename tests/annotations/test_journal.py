@@ -69,3 +69,24 @@ def test_a_bad_line_is_named_and_never_written_over(path, old, new):
     with pytest.raises(InputError, match=r"Line 2 of .*journal is not a usable edit"):
         Journal(path).append(naming("b"))
     assert path.read_bytes() == spoilt
+
+
+@pytest.mark.parametrize("zeroed", [1, 30, 200])
+def test_a_tail_of_zeros_is_reported_and_never_written_over(path, zeroed):
+    for name in "abcd":
+        Journal(path).append(naming(name))
+    path.write_bytes(spoilt := path.read_bytes()[:-zeroed] + bytes(zeroed))
+    for use in names, lambda path: Journal(path).append(naming("next")):
+        with pytest.raises(InputError, match=rf"Line [34] of .*journal has {zeroed} zero bytes"):
+            use(path)
+    assert path.read_bytes() == spoilt
+
+
+def test_a_slip_in_a_last_line_with_no_line_break_is_not_taken_for_a_kill(path):
+    Journal(path).append(naming("a"))
+    path.write_bytes(path.read_bytes().rstrip().replace(b'"op"', b"op"))
+    with pytest.raises(InputError, match="Line 1 of"):
+        names(path)
+    path.write_text(path.read_text(), encoding="utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        names(path)

@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_results import HEIGHT, WIDTH, make_tubes, tube, walker, write_review
 
-from torchtubes.annotations.joining import Result, VideoTubes
-from torchtubes.annotations.labels import label_video, read_labels
-from torchtubes.annotations.review_file import Decision
-from torchtubes.annotations.samples import Selection
+from torchtubes.annotations.joining import join
+from torchtubes.annotations.labelled import LabelledVideo
+from torchtubes.annotations.labels import read_labels
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
 from torchtubes.annotations.validation import split_by_share
 from torchtubes.errors import InputError
 from torchtubes.tubes import VideoInfo
@@ -19,15 +20,17 @@ from torchtubes.tubes import VideoInfo
 DISCOVER = {"box": [4, 4, 20, 28], "frame": 0}
 
 
-def result(*tubes, frames=range(10), content="a", settings=None, **decision):
-    """``decision`` is a person's on the first tube."""
+def result(*tubes, frames=range(10), content="a", settings=None, verdict=None, class_name=None):
+    """A person has decided on the first tube."""
     video = VideoInfo(frames=frames[-1] + 1, width=WIDTH, height=HEIGHT, fps=25, fingerprint=content)
     found = replace(make_tubes(*tubes, frames=frames, video=video), settings=settings)
-    return Result(content, found, {1: Decision(tube_id=1, **decision)} if decision else {})
+    table = Annotations.of(found, content)
+    first = [replace(row, own_verdict=verdict, own_name=class_name) for row in table.rows[:1]]
+    return replace(table, rows=[*first, *table.rows[1:]])
 
 
 def joined(*results):
-    return label_video(VideoTubes.stack(results), Selection())
+    return LabelledVideo.of(join(Annotations.stack(results)), Selection())
 
 
 def tracks(video):
@@ -84,7 +87,7 @@ def test_every_object_that_any_result_boxes_has_one_box(seen):
 
 def test_folders_are_joined_by_content_and_each_keeps_its_review(tmp_path):
     result(tube()).tubes.save(tmp_path / "one/clip.tubes.json")
-    result(tube(lane=1), settings=DISCOVER).tubes.save(tmp_path / "two/renamed.tubes.json")
+    replace(result(tube(lane=1)).tubes, settings=DISCOVER).save(tmp_path / "two/renamed.tubes.json")
     result(tube(), content="b").tubes.save(tmp_path / "two/clip.tubes.json")
     write_review(tmp_path / "two", {"clip": [{"id": 1, "class": "fox"}]})
     first, second = read_labels([tmp_path / "one", tmp_path / "two", tmp_path / "one"], Selection()).videos

@@ -10,12 +10,19 @@ from made_results import HEIGHT, WIDTH, make_tubes, tube, walker
 from PIL import Image
 
 from torchtubes.annotations.ignoring import Ignored, Region
-from torchtubes.annotations.samples import Selection, select_samples
+from torchtubes.annotations.samples import select_samples
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
 from torchtubes.errors import InputError
 
 
+def samples_of(tubes, selection, verdicts=None, regions=()):
+    table = Annotations.of(tubes).with_rows(lambda row: replace(row, own_verdict=(verdicts or {}).get(row.source_id)))
+    return select_samples(replace(table, regions=dict(enumerate(regions))), selection)
+
+
 def chosen(tubes, reviewed=None, **options):
-    samples = select_samples(tubes, Selection(**options), reviewed)
+    samples = samples_of(tubes, Selection(**options), reviewed)
     return {frame: samples.tube_ids[rows].tolist() for frame, rows in samples.by_frame()}
 
 
@@ -57,12 +64,12 @@ def test_unprocessed_and_empty_frames_are_no_samples(device):
 
 def test_boxes_are_clipped_and_those_without_area_dropped():
     tubes = make_tubes(tube([0], box=[-5, 10, WIDTH + 0.04, HEIGHT + 9]), tube([0], box=[WIDTH, 3, WIDTH + 9, 9]))
-    assert select_samples(tubes, Selection()).boxes.tolist() == [[0, 10, WIDTH, HEIGHT]]
+    assert samples_of(tubes, Selection()).boxes.tolist() == [[0, 10, WIDTH, HEIGHT]]
 
 
 def test_damaged_frames_are_no_samples():
     tubes = make_tubes(tube())
-    samples = select_samples(replace(tubes, video=replace(tubes.video, damaged=((0, 2), (1, 3), (9, 12)))), Selection())
+    samples = samples_of(replace(tubes, video=replace(tubes.video, damaged=((0, 2), (1, 3), (9, 12)))), Selection())
     assert (samples.frames.tolist(), samples.left_out) == ([3, 4, 5, 6, 7, 8], {"damaged": 6})
 
 
@@ -70,13 +77,13 @@ def test_damaged_frames_are_no_samples():
 def test_ignored_and_small_boxes_neither_label_nor_block(score):
     tubes = make_tubes(tube([0]), tube([0, 1], box=[60, 0, 70, 8], score=score))
     for options in {"min_size": 9}, {"ignored": Ignored.read([(64, 0, 67, 64), (67, 0, 99, 64)])}:
-        samples = select_samples(tubes, Selection(**options))
+        samples = samples_of(tubes, Selection(**options))
         assert (samples.tube_ids.tolist(), samples.unsure_boxes[0].tolist()) == ([1], [60, 0, 70, 8])
     assert chosen(tubes, min_size=8, ignored=Ignored.read((66, 0, 96, 64))) == chosen(tubes)
 
 
 def test_a_region_holds_for_its_frames():
-    samples = select_samples(make_tubes(tube(), tube(lane=1)), Selection(), regions=[Region([0, 32, 200, 64], 2, 3)])
+    samples = samples_of(make_tubes(tube(), tube(lane=1)), Selection(), regions=[Region([0, 32, 200, 64], 2, 3)])
     assert samples.frames[samples.tube_ids == 2].tolist() == [0, 1, 4, 5, 6, 7, 8, 9]
     assert samples.unsure_frames.unique().tolist() == [2, 3] and [0, 32, 96, 64] in samples.unsure_boxes.tolist()
 
@@ -90,7 +97,7 @@ def test_duplicates_are_skipped_until_something_changes_or_a_second_passes():
 @given(st.lists(st.tuples(st.sets(st.integers(0, 9)), st.integers(0, 1), st.sampled_from([0.1, 0.3, 0.7])), max_size=5))
 def test_every_object_is_boxed_or_painted_and_no_label_is_touched(specs):
     tubes = [tube(frames, lane=lane, score=score) for frames, lane, score in specs]
-    samples = select_samples(make_tubes(*tubes), Selection())
+    samples = samples_of(make_tubes(*tubes), Selection())
     assert samples.images.tolist() == sorted({frame for t in tubes if t["keep"] for frame in t["boxes"]})
     for place in samples.places():
         grey = samples.painting(place).apply(torch.zeros(3, HEIGHT, WIDTH, dtype=torch.uint8)).all(0)
@@ -107,7 +114,7 @@ def test_paint_goes_round_a_label_and_covers_a_mask(tmp_path):
     mask = np.tri(HEIGHT, WIDTH, dtype=bool)
     Image.fromarray(mask).save(tmp_path / "mask.png")
     tubes = make_tubes(tube([0], box=[20.5, 4.5, 40.5, 28.5]), tube([0], box=[35, 10, 55, 20], score=0.3))
-    samples = select_samples(tubes, Selection(ignored=Ignored.read(tmp_path / "mask.png")))
+    samples = samples_of(tubes, Selection(ignored=Ignored.read(tmp_path / "mask.png")))
     frame = torch.zeros(3, HEIGHT, WIDTH, dtype=torch.uint8)
     grey = samples.painting(*samples.places()).apply(frame).all(0).bool().numpy()
     mask[4:29, 20:41] = False
@@ -118,7 +125,7 @@ def test_paint_goes_round_a_label_and_covers_a_mask(tmp_path):
 def test_a_frame_is_left_out_by_the_area_that_doubts_would_hide():
     half = tube([0, 1, 2], box=[56, 0, 96, 64], score=0.3)
     tubes = make_tubes(tube([0, 1, 3]), half, half, tube([1], box=[30, 30, 60, 64], score=0.3))
-    samples = select_samples(tubes, Selection(), regions=[Region([0, 30, 96, 64], 3)])
+    samples = samples_of(tubes, Selection(), regions=[Region([0, 30, 96, 64], 3)])
     assert (samples.images.tolist(), samples.left_out["too unsure"]) == ([0, 3], 2)
 
 

@@ -10,7 +10,9 @@ from torchvision.transforms.v2.functional import to_pil_image
 from torchvision.tv_tensors import BoundingBoxes
 
 import torchtubes
-from torchtubes.annotations.samples import Selection, select_samples
+from torchtubes.annotations.samples import select_samples
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
 from torchtubes.cli import main
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.discovery import shots
@@ -42,7 +44,7 @@ def test_those_that_move_with_the_marked_one_are_kept_and_the_rest_pruned(device
     assert sorted(objects[6:]) == [6, 7, 8]
     assert tubes.keep.tolist() == [True] * 6 + [False] * 3
     assert tubes.visible.all()
-    samples = select_samples(tubes.to("cpu"), Selection())
+    samples = select_samples(Annotations.of(tubes), Selection())
     assert (samples.frames == 13).sum() == 6
     assert (samples.unsure_frames == 13).sum() == 3
     assert all("pruned at frame 6" in tubes.notes[tube_id] for tube_id in (7, 8, 9))

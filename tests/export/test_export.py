@@ -29,7 +29,7 @@ from torchvision.datasets import CocoDetection, ImageFolder, wrap_dataset_for_tr
 
 from torchtubes import TubeDataset, Tubes
 from torchtubes.annotations.painting import GREY
-from torchtubes.annotations.review_file import tube_digests
+from torchtubes.annotations.table import tube_digests
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.export import export_dataset

@@ -2,7 +2,7 @@
 
 import torch
 
-from torchtubes.annotations.samples import DOUBTFUL_SCORE
+from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.combining import combine
 from torchtubes.learning.linking import link_shot
 from torchtubes.learning.relabelling import _allowed

@@ -11,7 +11,8 @@ from scipy import ndimage
 from small_detector import InProcess, untrained_detector
 
 from torchtubes import Tubes
-from torchtubes.annotations.samples import Selection, select_samples
+from torchtubes.annotations.samples import select_samples
+from torchtubes.annotations.selection import Selection
 from torchtubes.batch.detect import DetectTask
 from torchtubes.batch.run import run_batch
 from torchtubes.export import export_dataset

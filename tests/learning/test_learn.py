@@ -7,22 +7,22 @@ import sys
 
 import pytest
 import torch
-from made_edits import exported, keys_of, save
+from made_edits import exported, keys_of, painted, save
 from made_results import FRAMES, tube, walker, write_grouped, write_result
 from PIL import Image
 from small_detector import shrink
 
 from torchtubes import Detector, Tubes
 from torchtubes.annotations import edits
-from torchtubes.annotations.labels import corrected_videos
-from torchtubes.annotations.samples import DOUBTFUL_SCORE
-from torchtubes.batch import learn
+from torchtubes.annotations.folders import list_videos
+from torchtubes.annotations.table import DOUBTFUL_SCORE
+from torchtubes.batch import learn, training
 from torchtubes.batch.learn import learn_collection
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.io.video import read_frames
 from torchtubes.learning import fitting, lesson, scanning
-from torchtubes.learning.storage import FILE_NAME, load_network
+from torchtubes.learning.storage import FILE_NAME, folder_lock, load_network
 from torchtubes.learning.teaching import Teaching
 from torchtubes.ops.boxes import iou
 
@@ -80,7 +80,7 @@ def test_every_walker_gets_a_tube_and_scenery_none(taught, name):
 
 def test_what_appearance_alone_found_is_no_example_until_a_person_keeps_it(learned):
     def trusted_lanes():
-        return set((Teaching.of(corrected_videos(learned)[0].load()).trusted.boxes[:, 1] // 32).tolist())
+        return set((Teaching.of(list_videos(learned)[0].load()).trusted.boxes[:, 1] // 32).tolist())
 
     assert trusted_lanes() == {0}
     video, *keys = keys_of(learned)
@@ -129,13 +129,14 @@ def test_the_review_outlasts_two_rounds(tmp_path):
     )
     for source, target in (("results", "once"), ("once", "twice")):
         learn_collection(tmp_path / source, tmp_path / target, **BRIEFLY)
-        stored = corrected_videos(tmp_path / target)[2].load()
+        stored = list_videos(tmp_path / target)[2].load()
+        handmade = stored.tubes.ids[stored.where(lambda row: row.handmade)].tolist()
         labels = {tube_id: found for (name, tube_id), found in exported(tmp_path / target).items() if name == "c"}
-        assert sorted((labels[tube_id] for tube_id in stored.handmade), key=str) == [
+        assert sorted((labels[tube_id] for tube_id in handmade), key=str) == [
             ("<fox>", {frame: walker(frame) for frame in range(2, FRAMES)}),
             ("hen", dict(zip(*drawn.values(), strict=True))),
         ]
-        assert [stored.verdicts.get(i) for i in stored.tubes.ids[on_lane(stored.tubes, 1) > 0].tolist()] == ["reject"]
+        assert [row.verdict for row in stored[on_lane(stored.tubes, 1) > 0].rows] == ["reject"]
         assert [region.box for region in stored.regions.values()] == [[80, 50, 96, 64]]
 
 
@@ -144,7 +145,7 @@ def relabelled(taught, monkeypatch):
     """Runs `learn` with the taught detector in place of a new one, and returns what is exported of video `a`."""
     network, description = load_network(taught / "learned" / FILE_NAME)
     monkeypatch.setattr(lesson, "MIN_BOXES", 1)
-    monkeypatch.setattr(learn, "learn_lesson", lambda plan, *_: (network, description.changed(lesson=plan.digest)))
+    monkeypatch.setattr(training, "learn_lesson", lambda plan, *_: (network, description.changed(lesson=plan.digest)))
 
     def relabel(results):
         learn_collection(results, results.parent / "out", device="cpu").raise_for_failures()
@@ -190,6 +191,50 @@ def test_a_kept_tube_keeps_the_class_of_its_old_group(tmp_path, relabelled):
     video, upper = keys_of(results)
     save(results, edits.Judge(video=video, target=upper, verdict="keep"))
     assert relabelled(results)[0][0] == "fox"
+
+
+def test_a_box_that_an_import_deleted_stays_away_and_unpainted(tmp_path, relabelled):
+    around = tube([3, 4, 5], box=[18, 32, 56, 64], score=0.3)  # a doubt that covers the lower walker
+    results = write_result(tmp_path, "a", tube(), tube(lane=1), around)
+    video, upper, _, doubt = keys_of(results)
+    kept = edits.LabelledTube(key=upper, frames=[4, 7], boxes=[[*map(float, walker(frame))] for frame in (4, 7)])
+    save(results, edits.Relabel(video=video, target="import", frames=[4, 7], tubes=[kept], spared=[doubt]))
+    assert [list(boxes) for _, boxes in relabelled(results)] == [list(range(FRAMES)), [0, 1, 2, 3, 5, 6, 8, 9]]
+    assert 7 not in painted(tmp_path / "out")
+
+
+def test_a_track_through_two_named_tubes_is_cut_between_them(tmp_path, relabelled):
+    results = write_grouped(tmp_path, "a", tube(range(6), group=0), tube(range(6, 10), group=1), names=["car", "far"])
+    found = [(name, list(boxes)) for name, boxes in relabelled(results) if name != "object"]
+    assert sorted(found) == [("car", [0, 1, 2, 3, 4, 5]), ("far", [6, 7, 8, 9])]
+
+
+def test_objects_that_look_alike_keep_their_groups_names_however_rare_or_still(taught, tmp_path, monkeypatch):
+    write_grouped(tmp_path, "a", tube(group=0), tube(lane=1, group=1), names=["car", "far car", "parked"])
+    settings = {"command": "detect", "detector": "d1", "group_names": ["car", "far car", "parked"], "still_tubes": [1]}
+    results = write_result(tmp_path, "b", tube(group=2), tint=60, settings=settings)
+    head = load_network(taught / "learned" / FILE_NAME)[0].head
+    monkeypatch.setattr(lesson, "fit_head", lambda *_: head)
+    learn_collection(results, out := tmp_path / "out", views=32, device="cpu")
+
+    def upper_and_lower(video):
+        tubes = {boxes[5][1] > 16: name for (own, _), (name, boxes) in exported(out).items() if own == video}
+        return [name for _, name in sorted(tubes.items())]
+
+    detector = Detector.load(out)
+    assert (upper_and_lower("a"), upper_and_lower("b")[0]) == (["car", "far car"], "parked")
+    assert detector.classes == ["car", "far car", "parked"]
+    far = [number for number, name in enumerate(detector.description.group_names) if name == "far car"]
+    save(out, *(edits.NameGroup(detector=detector.description.id, group=number, name="van") for number in far))
+    assert upper_and_lower("a") == ["car", "van"]
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_guess_teaches_nothing_beside_another_result_of_its_video(tmp_path, names):
+    guesses = tube(score=0.99), tube(lane=1)
+    write_result(tmp_path, names[0], *guesses, settings={"command": "detect", "still_tubes": [1, 2]})
+    results = write_result(tmp_path, names[1], tube(range(6), score=0.8))
+    assert Teaching.of(list_videos(results)[0].load()).trusted.boxes.tolist() == [walker(frame) for frame in range(6)]
 
 
 def test_a_tube_between_the_searched_frames_gets_a_group(tmp_path, relabelled, monkeypatch):
@@ -246,6 +291,23 @@ def test_reviewed_results_and_saved_detectors_are_not_replaced(taught, learned, 
         with pytest.raises(InputError, match=cause):
             learn_collection(taught / "results", out, **BRIEFLY)
         assert contents(out) == before
+
+
+@pytest.mark.parametrize("lost", ["videos/b.mp4", "results/b.tubes.json"])
+def test_a_rerun_that_lacks_a_video_changes_nothing(tmp_path, lost):
+    results, out = write_collection(tmp_path), tmp_path / "learned"
+    learn_collection(results, out, **BRIEFLY)
+    before = contents(out)
+    (tmp_path / lost).write_text("{")
+    with pytest.raises(InputError, match=f"left as it is.*{lost}"):
+        learn_collection(results, out, **BRIEFLY)
+    assert contents(out) == before
+
+
+def test_a_second_run_into_one_folder_is_told_so(taught, learned, monkeypatch):
+    monkeypatch.setattr(learn, "_LOCK_SECONDS", 0)
+    with folder_lock(learned), pytest.raises(InputError, match="Another `learn` is writing"):
+        learn_collection(taught / "results", learned, **BRIEFLY)
 
 
 def test_bad_input_is_named_and_writes_nothing(tmp_path):

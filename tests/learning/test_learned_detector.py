@@ -1,15 +1,17 @@
+import numpy as np
 import pytest
 import torch
 from device_check import strict_devices
 from made_edits import save
-from safetensors.torch import save_file
+from PIL import Image
+from safetensors.torch import load_file, save_file
 from small_detector import untrained_detector
 
 from torchtubes import Detector
 from torchtubes.annotations import edits
 from torchtubes.errors import InputError, WeightsError
 from torchtubes.learning.network import _is_repeat
-from torchtubes.learning.storage import FILE_NAME, save_network
+from torchtubes.learning.storage import FILE_NAME, read_description, save_network
 from torchtubes.ops.boxes import iou
 from torchtubes.runtime.precision import set_precision
 
@@ -47,13 +49,36 @@ def test_a_saved_detector_gives_the_same_boxes_and_loading_leaves_the_seed_alone
     torch.testing.assert_close(loaded([image]), detector([image]))
 
 
-def test_a_file_of_format_1_opens_with_its_single_head(tmp_path):
-    detector, file = untrained_detector(heads=1), tmp_path / "old.safetensors"
-    state = {name.replace("members.0.", ""): values for name, values in detector.network.state_dict().items()}
-    save_file(state, file, {"torchtubes": detector.description.changed(format=1).model_dump_json()})
-    image = torch.rand(3, 64, 96)
-    Detector.load(file).save(tmp_path / "new.safetensors")
-    torch.testing.assert_close(Detector.load(tmp_path / "new.safetensors")([image]), detector([image]))
+def test_every_usual_kind_of_image_gives_the_same_boxes(detector):
+    pixels = (255 * picture()).byte()
+    array, (expected,) = pixels.permute(1, 2, 0).numpy(), detector([pixels])
+    reversed_bgr, with_alpha = array[..., ::-1].copy()[..., ::-1], Image.fromarray(array).convert("RGBA")
+    for image in array, reversed_bgr, array / 255, pixels.numpy(), with_alpha, pixels.float(), pixels.half():
+        torch.testing.assert_close(detector([image])[0], expected, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("how", ["saved", "converted"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_file_in_half_precision_works(detector, tmp_path, dtype, how):
+    detector.save(file := tmp_path / FILE_NAME)
+    if how == "saved":
+        Detector.load(file).to(dtype).save(file)
+    else:
+        state = {name: values.to(dtype) for name, values in load_file(file).items()}
+        save_file(state, file, {"torchtubes": read_description(file).model_dump_json()})
+    image, loaded = picture(), set_precision(Detector.load(file), torch.float32)
+    torch.testing.assert_close(loaded([image])[0]["scores"][0], detector([image])[0]["scores"][0], atol=0.02, rtol=0)
+    file.write_bytes(file.read_bytes()[:-5000] + bytes(5000))
+    with pytest.raises(WeightsError, match="is damaged"):
+        Detector.load(file)
+
+
+def test_a_file_with_a_zeroed_stretch_is_refused(detector, tmp_path):
+    detector.save(tmp_path)
+    content = (tmp_path / FILE_NAME).read_bytes()
+    (tmp_path / FILE_NAME).write_bytes(content[:-600] + bytes(64) + content[-536:])
+    with pytest.raises(WeightsError, match="not those that were saved"):
+        Detector.load(tmp_path)
 
 
 def test_scores_fall_with_the_test_for_objects(detector):
@@ -115,6 +140,9 @@ def test_crowd_boxes_and_empty_targets_are_learned_around(detector):
 def test_bad_calls_name_the_remedy(detector):
     with pytest.raises(InputError, match=r"\[3, H, W\]"):
         detector([picture().permute(1, 2, 0)])
+    for bad, remedy in (4 * picture() - 2, "normalises them itself"), (picture() * np.nan, "0..1"), ("a.jpg", "PIL"):
+        with pytest.raises(InputError, match=remedy):
+            detector([bad])
     with pytest.raises(InputError, match="needs a target"):
         detector.train()([picture()])
     with pytest.raises(InputError, match="labels from 1 to 2"):

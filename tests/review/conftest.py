@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from torchtubes import discover
-from torchtubes.annotations.samples import Selection
+from torchtubes.annotations.selection import Selection
 from torchtubes.review.collection import Collection
 from torchtubes.review.server import ReviewServer
 

@@ -8,9 +8,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from torchtubes.annotations.samples import Verdict
 from torchtubes.result_file import Box, Frame, GroupNumber
 
+# "keep" gives boxes, "doubtful" may be an object and so is unsure, "reject" is background.
+Verdict = Literal["keep", "doubtful", "reject"]
 Key = Annotated[str, Field(min_length=1)]
 ClassName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -116,7 +117,10 @@ class Relabel(_Edit):
 
 
 class Complete(_Edit):
-    """In ``frames``, the tubes are all the objects that there are: what is left of an import after `learn`."""
+    """In ``frames``, the tubes are all the objects that there are: what is left of an import after `learn`.
+
+    If ``target`` is a tube, its gaps in those frames hide no object.
+    """
 
     op: Literal["complete"] = "complete"
     frames: list[Frame]

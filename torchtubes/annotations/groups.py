@@ -1,12 +1,12 @@
 """What people have decided about the groups that `learn` sorts tubes into."""
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from torchtubes.annotations.edits import Group, NameGroup
-from torchtubes.annotations.journal import FILE_NAME, History, covering_journals
+from torchtubes.annotations.journal import History
+from torchtubes.annotations.table import Annotations, Row
 
 
 class GroupDecision(NamedTuple):
@@ -14,25 +14,24 @@ class GroupDecision(NamedTuple):
     rejected: bool = False
 
 
-def group_decisions(
-    folder: str | os.PathLike[str], detector: str, names: Sequence[str | None] = ()
-) -> dict[int, GroupDecision]:
-    """By number, the groups of ``detector`` that have a name in ``names`` or an edit, which wins over that name.
-
-    The edits are those of the journals in, above and below ``folder``. No result is read.
-    """
-    history = History(covering_journals([Path(folder, FILE_NAME), *Path(folder).rglob(FILE_NAME)]))
-    saved = {number: name for number, name in enumerate(names) if name}
-    edited = {group.number for group in history.group_steps if group.detector == detector}
-    return {n: decide(Group(detector, n), saved.get(n), history) for n in sorted(saved.keys() | edited)}
-
-
-def decide(group: Group, saved_name: str | None, history: History) -> GroupDecision:
-    """``saved_name`` is the one that a result gives the group."""
-    name, rejected = saved_name, False
+def decide(group: Group, saved: GroupDecision, history: History) -> GroupDecision:
+    """``saved`` is what a result or a detector's file says of the group. Edits win over it."""
+    name, rejected = saved
     for edit, *_ in history.group_steps.get(group, ()):
         if isinstance(edit, NameGroup):
             name = edit.name
         else:
             rejected = edit.rejected
     return GroupDecision((name or "").strip() or None, rejected)
+
+
+def with_group_decisions(table: Annotations, history: History) -> Annotations:
+    decided = cache(lambda group, name: decide(group, GroupDecision(name), history))
+
+    def follow(row: Row) -> Row:
+        if row.group is None:
+            return row
+        name, rejected = decided(row.group, row.group_name)
+        return replace(row, group_name=name, group_rejected=rejected)
+
+    return table.with_rows(follow)

@@ -1,5 +1,6 @@
 """The journal: every edit ever made to a folder of results, one action a line. Lines are only added."""
 
+import codecs
 import copy
 import heapq
 import json
@@ -12,6 +13,7 @@ from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
 from filelock import FileLock
 from pydantic import Field
+from pydantic_core import from_json
 
 from torchtubes.annotations.edits import AnyEdit, Edit, Entry, Group, GroupEdit, Join, Key, Reassign
 from torchtubes.errors import InputError
@@ -91,6 +93,13 @@ class Journal:
         return status.st_size, status.st_mtime_ns
 
     def _parse(self, line: bytes, number: int) -> Action:
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{self.path} is not UTF-8 text. Save it as UTF-8.")
+        if zeros := line.count(0):
+            raise InputError(
+                f"Line {number} of {self.path} has {zeros:,} zero bytes in place of edits, as a power cut or a broken "
+                "copy leaves. Restore the file from a backup, or delete that line to go on without those edits."
+            )
         try:
             return check_document(json.loads(line), Action)
         except (ValueError, RecursionError) as error:
@@ -99,20 +108,24 @@ class Journal:
 
 def _is_torn(last_line: bytes) -> bool:
     """Whether a kill cut the line short. Nobody was told that such a line was saved."""
-    if last_line.endswith(b"\n"):
+    if last_line.endswith(b"\n") or 0 in last_line:
         return False
     try:
-        json.loads(last_line)
-    except (ValueError, RecursionError):
-        return True
+        from_json(last_line)
+    except ValueError as error:
+        return str(error).startswith("EOF")  # any other fault is a slip in a line that was saved whole
     return False
 
 
-def covering_journals(results: Iterable[Path]) -> list[Journal]:
-    """The journals in any folder that holds one of the result files, at whatever depth."""
+def covering_files(results: Iterable[Path], name: str) -> list[Path]:
+    """The files of that ``name`` in any folder that holds one of the result files, at whatever depth."""
     folders = {folder.resolve() for folder in {path.parent for path in results}}
     homes = folders | {parent for folder in folders for parent in folder.parents}
-    return [Journal(path) for home in sorted(homes) if (path := home / FILE_NAME).is_file()]
+    return [path for home in sorted(homes) if (path := home / name).is_file()]
+
+
+def covering_journals(results: Iterable[Path]) -> list[Journal]:
+    return [Journal(path) for path in covering_files(results, FILE_NAME)]
 
 
 class History:

@@ -3,49 +3,65 @@
 import os
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
+import torch
 from torch import Tensor
 
-from torchtubes.annotations.samples import Samples
-from torchtubes.errors import InputError
-from torchtubes.io.results import locate_video
-from torchtubes.tubes import Tubes, VideoInfo
+from torchtubes.annotations.samples import Samples, select_samples
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations, Row
+from torchtubes.io.results import content_of, locate_any
+from torchtubes.tubes import VideoInfo
 
 Split = Literal["train", "val"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledVideo:
-    name: str  # that of its first result
-    results: list[tuple[str, Tubes]]  # by name; with no tube left in them, so that thousands fit in memory
+    name: str  # that of its first result, unless another video has it
+    table: Annotations  # without boxes, so that thousands fit in memory
     samples: Samples
-    classes: dict[int, str]  # by tube id, for the tubes that have a sample
-    origins: dict[int, tuple[str, int]]  # by tube id, its result's name and its id there
+    selection: Selection
     split: Split | None = None
+
+    @classmethod
+    def of(cls, joined: Annotations, selection: Selection) -> Self:
+        samples, table = select_samples(joined, selection), joined.with_boxes(joined.tubes.sparse[:0])
+        return cls(name=joined.name, table=table, samples=samples, selection=selection)
 
     @property
     def video(self) -> VideoInfo:
-        return self.results[0][1].video
+        return self.table.video
 
     @property
     def content(self) -> str:
         return content_of(self.video, self.name)
 
+    @cached_property
+    def classes(self) -> dict[int, str]:
+        """The class for each of ``samples.tube_ids``."""
+        return {tube_id: self.selection.class_in(self.table, row) for tube_id, row in self._sampled_rows()}
+
+    @cached_property
+    def origins(self) -> dict[int, tuple[str, int]]:
+        """For each of ``samples.tube_ids``, its result's name and its id there."""
+        return {
+            tube_id: (self.table.results[row.result].name, tube_id if row.source_id is None else row.source_id)
+            for tube_id, row in self._sampled_rows()
+        }
+
+    def _sampled_rows(self) -> list[tuple[int, Row]]:
+        sampled = self.table[torch.isin(self.table.tubes.ids, self.samples.tube_ids)]
+        return sorted(zip(sampled.tubes.ids.tolist(), sampled.rows, strict=True))
+
     def locate(self, video_root: str | os.PathLike[str] | None) -> Path:
-        """The video, from whichever of its results still leads to it."""
-        errors = []
-        for _, tubes in self.results:
-            try:
-                return locate_video(tubes, video_root)
-            except InputError as error:
-                errors.append(error)
-        raise errors[0]
+        return locate_any([result.head for result in self.table.results], video_root)
 
     def only(self, frames: Tensor) -> Self:
-        samples = self.samples.only(frames)
-        return replace(self, samples=samples, classes={i: self.classes[i] for i in samples.tube_ids.unique().tolist()})
+        return replace(self, samples=self.samples.only(frames))
 
     def boxes_by_class(self) -> Counter[str]:
         boxes: Counter[str] = Counter()
@@ -53,8 +69,3 @@ class LabelledVideo:
         for tube_id, count in zip(tube_ids.tolist(), counts.tolist(), strict=True):
             boxes[self.classes[tube_id]] += count
         return boxes
-
-
-def content_of(video: VideoInfo, name: str) -> str:
-    """The same for all results of one video, or of its copies."""
-    return video.fingerprint or video.path or name

@@ -1,6 +1,5 @@
 """The review file: verdicts and class names for tubes, such as a script writes. The review app only reads it."""
 
-import hashlib
 import os
 import re
 from collections import defaultdict
@@ -12,7 +11,8 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from torchtubes.annotations.samples import Verdict
+from torchtubes.annotations.edits import Edit, Judge, Name, Sighting, Verdict
+from torchtubes.annotations.table import Annotations, tube_digests
 from torchtubes.errors import InputError
 from torchtubes.io.results import RESULT_SUFFIX, folder_of
 from torchtubes.result_file import MAX_ID
@@ -46,16 +46,6 @@ class Decision:
     class_name: str | None = None
 
 
-def tube_digests(tubes: Tubes) -> list[str]:
-    """For each tube, a name that changes when its boxes do. An id alone can mean another object after a new run."""
-    digests = []
-    for own in map(tubes.of_tube, range(len(tubes))):
-        digest = hashlib.sha256(str(tubes.video.fingerprint).encode())
-        digest.update(tubes.frames[own.columns].numpy().tobytes() + own.boxes.numpy().tobytes())
-        digests.append(digest.hexdigest()[:16])
-    return digests
-
-
 @dataclass(frozen=True)
 class Review:
     """Decisions by result name, and the files that they came from."""
@@ -86,6 +76,22 @@ class Review:
         """Without the decisions that name other results."""
         own = [name for name in names if name in self.videos]
         return replace(self, videos={n: self.videos[n] for n in own}, sources={n: self.sources[n] for n in own})
+
+    def apply(self, table: Annotations) -> Annotations:
+        """One result's table with its decisions. Those whose tubes are gone become edits, to be settled as such."""
+        decisions, stale = self.match(table.name, table.tubes)
+        rows = [
+            replace(row, own_verdict=own.verdict, own_name=own.class_name) if (own := decisions.get(tube_id)) else row
+            for tube_id, row in zip(table.tubes.ids.tolist(), table.rows, strict=True)
+        ]
+        misfits: dict[str, list[Edit]] = defaultdict(list)
+        for decision in stale:
+            key, seen = decision.digest or f"id-{decision.tube_id}", Sighting(id=decision.tube_id)
+            if decision.verdict or not decision.class_name:
+                misfits[key].append(Judge(video=table.key, target=key, seen=seen, verdict=decision.verdict))
+            if decision.class_name:
+                misfits[key].append(Name(video=table.key, target=key, seen=seen, name=decision.class_name))
+        return replace(table, rows=rows, misfits=dict(misfits))
 
     def match(self, name: str, tubes: Tubes) -> tuple[dict[int, Decision], list[Decision]]:
         """The decisions that apply to a result, by its tube ids, and those whose tubes it no longer has."""

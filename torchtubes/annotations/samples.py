@@ -2,79 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, get_args
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.ignoring import IGNORED_SHARE, Ignored, Region
+from torchtubes.annotations.ignoring import IGNORED_SHARE, Region
 from torchtubes.annotations.painting import Painting
+from torchtubes.annotations.repeats import REPEAT_IOU, without_repeats
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
 from torchtubes.annotations.unsure import grown, mostly_unsure, surely_empty
-from torchtubes.errors import InputError
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides
-from torchtubes.sparse import SparseBoxes, fill_gaps, overlapping_pairs, overlaps_any
+from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
 from torchtubes.tubes import Tubes
 
-# "keep" gives boxes, "doubtful" may be an object and so is unsure, "reject" is background.
-Verdict = Literal["keep", "doubtful", "reject"]
-# What becomes of a frame with an unsure region: it is painted out, or the frame is left out.
-Unsure = Literal["paint", "skip"]
-
-DEFAULT_CLASS = "object"
-BACKGROUND_FRACTION = 0.1
-DOUBTFUL_SCORE = 0.25
-REPEAT_IOU = 0.5
 DUPLICATE_IOU = 0.8
 MIN_SIDE = 1.0  # pixels; detectors refuse boxes without area
-
-
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """What to train on, and under which class.
-
-    Attributes:
-        min_score: use the tubes that score at least this, in place of those marked ``keep``.
-        skip_duplicates: leave out frames whose boxes have hardly moved since the last sample.
-        class_name: the class of every tube; "object" when not given.
-        class_from_folder: the class is the name of the folder that holds the video.
-        ignored: boxes that lie mostly here are no labels, and cost no frame.
-        min_size: nor are those with a side of fewer pixels than this.
-        unsure: "paint" hides unsure regions. "skip" paints nothing, and leaves out frames with a doubtful box or a gap.
-        background_fraction: the share of a video's samples that are surely empty frames, where it has enough.
-    """
-
-    min_score: float | None = None
-    skip_duplicates: bool = False
-    class_name: str | None = None
-    class_from_folder: bool = False
-    ignored: Ignored = field(default_factory=Ignored)
-    min_size: float = 0.0
-    unsure: Unsure = "paint"
-    background_fraction: float = BACKGROUND_FRACTION
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.min_size < math.inf:
-            raise InputError(f"The minimum size must be 0 pixels or more, got {self.min_size}.")
-        if self.unsure not in get_args(Unsure):
-            raise InputError(f"Unknown treatment of unsure regions {self.unsure!r}. Choose from paint, skip.")
-        if not 0 <= self.background_fraction < 1:
-            raise InputError(f"The background fraction must be at least 0 and under 1, got {self.background_fraction}.")
-        if self.min_score is not None and not 0 <= self.min_score <= 1:
-            raise InputError(f"The score threshold must lie in 0..1, got {self.min_score}.")
-        if self.class_name is not None and self.class_from_folder:
-            raise InputError("Give a class name or take the class from the folder, not both.")
-        if self.class_name is not None and not self.class_name.strip():
-            raise InputError(f"The class name {self.class_name!r} is blank. Give a word, such as 'person'.")
-
-    def class_of(self, video_path: str | None) -> str:
-        if not self.class_from_folder:
-            return (self.class_name or DEFAULT_CLASS).strip()
-        if video_path is None:
-            raise InputError("Frames from memory have no folder to take a class from. Give a class name instead.")
-        return Path(video_path).parent.name or DEFAULT_CLASS
 
 
 class Place(NamedTuple):
@@ -171,32 +117,12 @@ class SortedBoxes(NamedTuple):
         return (unsure & ~labelled) | mostly_unsure(grown(self.unsure, tubes.video), self.labels, tubes)
 
 
-def judge_tubes(tubes: Tubes, min_score: float | None = None) -> list[Verdict]:
-    """Each tube's verdict when no reader has given one."""
-    passing = tubes.keep if min_score is None else tubes.scores >= min_score
-    verdicts: list[Verdict] = []
-    for tube_id, score, keep, passes in zip(
-        tubes.ids.tolist(), tubes.scores.tolist(), tubes.keep.tolist(), passing.tolist(), strict=True
-    ):
-        pruned = not keep and tube_id in tubes.notes  # a real object, set aside for a reason other than its score
-        if passes and not pruned:
-            verdicts.append("keep")
-        else:
-            verdicts.append("doubtful" if keep or pruned or score >= DOUBTFUL_SCORE else "reject")
-    return verdicts
-
-
-def select_samples(
-    tubes: Tubes, selection: Selection, reviewed: Mapping[int, Verdict] | None = None, regions: Sequence[Region] = ()
-) -> Samples:
+def select_samples(table: Annotations, selection: Selection) -> Samples:
     """The boxes of kept tubes, the regions beside them that may be an object, and a few frames that are empty.
 
-    An object without a box teaches a detector that it is background, so such regions are painted out. ``reviewed``
-    holds a reader's verdicts by tube id, which override the scores, and ``regions`` what is to be ignored in this
-    video alone.
+    An object without a box teaches a detector that it is background, so such regions are painted out.
     """
-    tubes, reviewed = tubes.to("cpu"), reviewed or {}
-    found = sort_boxes(tubes, selection, reviewed, regions)
+    tubes, found = table.tubes, sort_boxes(table, selection)
     labels, length, damaged = found.labels, len(tubes.frames), _damaged(tubes)
     intact, unlabelled = ~damaged[tubes.frames], ~_marked(labels.columns, length)
     usable, left_out = intact.clone(), Counter({"damaged": int(damaged.sum())})
@@ -212,8 +138,7 @@ def select_samples(
         left_out["duplicates"], usable[duplicates] = len(duplicates), False
 
     # A low score is no proof that nothing is there, but a reader's word is.
-    unjudged = tubes.keep.new_tensor([reviewed.get(tube_id) != "reject" for tube_id in tubes.ids.tolist()])
-    stirring = _marked(tubes.sparse.columns[unjudged[tubes.sparse.rows]], length)
+    stirring = _marked(table.boxes_of(table.where(lambda row: row.verdict != "reject")).columns, length)
     empty = intact & ~stirring & surely_empty(SparseBoxes.concatenate(found), tubes)
     backgrounds = _backgrounds(empty, int(usable.sum()), selection.background_fraction)
     left_out["with no kept tube"] -= len(backgrounds)
@@ -221,7 +146,7 @@ def select_samples(
 
     labels, images = labels[usable[labels.columns]], tubes.frames[usable]
     unsure = SparseBoxes.concatenate([grown(found.unsure, tubes.video), found.ignored])
-    regions = [*regions, *selection.ignored.regions(tubes.video)]
+    regions = [*table.regions.values(), *selection.ignored.regions(tubes.video)]
     unsure_frames, unsure_boxes = _with_regions(unsure[usable[unsure.columns]], regions, tubes, images)
     return Samples(
         images=images,
@@ -237,26 +162,33 @@ def select_samples(
     )
 
 
-def sort_boxes(
-    tubes: Tubes, selection: Selection, reviewed: Mapping[int, Verdict], regions: Sequence[Region]
-) -> SortedBoxes:
-    judged = zip(tubes.ids.tolist(), judge_tubes(tubes, selection.min_score), strict=True)
-    verdicts = [reviewed.get(tube_id, verdict) for tube_id, verdict in judged]
-    kept = tubes.keep.new_tensor([verdict == "keep" for verdict in verdicts])
-    doubtful = tubes.keep.new_tensor([verdict == "doubtful" for verdict in verdicts])
+def sort_boxes(table: Annotations, selection: Selection) -> SortedBoxes:
+    tubes, regions = table.tubes, [*table.regions.values()]
+    kept = table.judged("keep", min_score=selection.min_score)
+    doubtful = table.judged("doubtful", min_score=selection.min_score)
 
     def in_view(boxes: SparseBoxes) -> SparseBoxes:
         boxes = replace(boxes, boxes=clip(boxes.boxes, tubes.video.height, tubes.video.width))
         return boxes[(sides(boxes.boxes) >= MIN_SIDE).all(1)]
 
-    own = tubes.sparse[(kept | doubtful)[tubes.sparse.rows]]
+    own = table.boxes_of(kept | doubtful)
     objects = in_view(own)
-    gaps = _apart_from(in_view(fill_gaps(own, tubes.frames)), objects)
+    gaps = _apart_from(in_view(_where_not_absent(fill_gaps(own, tubes.frames), table)), objects)
     is_ignored, gap_is_ignored = (_is_ignored(boxes, tubes, selection, regions) for boxes in (objects, gaps))
     ignored, objects = SparseBoxes.concatenate([objects[is_ignored], gaps[gap_is_ignored]]), objects[~is_ignored]
-    labels = _without_repeats(objects[kept[objects.rows]], tubes.keep)
+    labels = without_repeats(objects[kept[objects.rows]], table)
     labels = labels[labels.columns.argsort(stable=True)]
-    return SortedBoxes(labels, _apart_from(objects[doubtful[objects.rows]], labels), gaps[~gap_is_ignored], ignored)
+
+    # Who deleted a box in a complete frame has seen what lies there, whatever other tubes suspect.
+    withdrawn = table.boxes_of(table.where(lambda row: row.origin == "withdrawn"))
+    seen = SparseBoxes.concatenate([labels, in_view(withdrawn[table.complete[withdrawn.columns]])])
+    doubts, gaps = _apart_from(objects[doubtful[objects.rows]], seen), _apart_from(gaps[~gap_is_ignored], seen)
+    return SortedBoxes(labels, doubts, gaps, ignored)
+
+
+def _where_not_absent(gaps: SparseBoxes, table: Annotations) -> SparseBoxes:
+    absent = [frame * len(table) + place for place, row in enumerate(table.rows) for frame in row.absent]
+    return gaps[~torch.isin(table.tubes.frames[gaps.columns] * len(table) + gaps.rows, gaps.rows.new_tensor(absent))]
 
 
 def _apart_from(boxes: SparseBoxes, others: SparseBoxes) -> SparseBoxes:
@@ -309,22 +241,6 @@ def _with_regions(
     frames, boxes = map(torch.cat, zip(*parts, strict=True))
     order = frames.argsort(stable=True)
     return frames[order], boxes[order]
-
-
-def _without_repeats(kept: SparseBoxes, marked_keep: Tensor) -> SparseBoxes:
-    """A tube that is let in, not marked ``keep``, gives only the boxes that repeat no better tube's."""
-    used = marked_keep[kept.rows]
-    let_in = (~used).nonzero()[:, 0]
-    own, others, _ = overlapping_pairs(kept[let_in], kept, REPEAT_IOU)
-    own = let_in[own]
-    box_counts = kept.rows[let_in].unique_consecutive(return_counts=True)[1].tolist()
-    pair_counts = kept.rows[own].unique_consecutive(return_counts=True)[1].tolist()  # every box pairs with itself
-    by_tube = zip(let_in.split(box_counts), own.split(pair_counts), others.split(pair_counts), strict=True)
-    for boxes, mine, theirs in by_tube:
-        repeated = mine[used[theirs]]
-        used[boxes] = True
-        used[repeated] = False
-    return kept[used]
 
 
 def _duplicates(labels: SparseBoxes, frames: list[int], fps: float) -> list[int]:

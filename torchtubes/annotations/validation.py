@@ -34,7 +34,7 @@ def split_by_name(videos: list[LabelledVideo], patterns: Sequence[str]) -> list[
 
 
 def _is_named(video: LabelledVideo, pattern: str) -> bool:
-    paths = [PurePosixPath(name) for name in (video.name, *(name for name, _ in video.results))]
+    paths = [PurePosixPath(name) for name in (video.name, *(result.name for result in video.table.results))]
     names = [str(part) for path in paths for part in (path, *path.parents[:-1])]
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 

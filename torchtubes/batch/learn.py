@@ -3,41 +3,42 @@
 import math
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from filelock import Timeout
 from torch import Tensor
 
 from torchtubes.annotations.carrying import carry_decisions
+from torchtubes.annotations.folders import StoredVideo, list_videos
 from torchtubes.annotations.journal import FILE_NAME as JOURNAL
 from torchtubes.annotations.journal import Journal
-from torchtubes.annotations.labels import StoredVideo, corrected_videos
-from torchtubes.appearance.dino import DinoTokens
+from torchtubes.annotations.table import Annotations
 from torchtubes.atomic import check_writable
 from torchtubes.batch.ranks import Ranks, rank_device
 from torchtubes.batch.resume import earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.batch.run import Summary, default_workers, run_batch
 from torchtubes.batch.task import Outcome, Task, in_shares
+from torchtubes.batch.training import SCRATCH, train
 from torchtubes.errors import InputError
 from torchtubes.io.inputs import Job
-from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video
+from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video, result_name
 from torchtubes.io.video import Selection, Video, open_video
-from torchtubes.io.weights import load_dino
-from torchtubes.learning.lesson import Lesson, learn_lesson, plan_lesson
-from torchtubes.learning.relabelling import decisions_on, relabel
-from torchtubes.learning.storage import FILE_NAME, load_network, read_description, save_network
+from torchtubes.learning.classes import record_names
+from torchtubes.learning.lesson import Lesson, plan_lesson
+from torchtubes.learning.relabelling import relabel, with_decisions
+from torchtubes.learning.storage import FILE_NAME, folder_lock, load_network, read_description
 from torchtubes.learning.teaching import Teaching
 from torchtubes.runtime.hot import Compiler, compiling
-from torchtubes.settings import resolve_device
 from torchtubes.streaming.feed import Reading
 from torchtubes.tubes import Tubes
 
-_SCRATCH = ".learning"
+_LOCK_SECONDS = 3  # the review app holds it for a moment, to save names
 
 
 def learn_collection(
@@ -62,18 +63,7 @@ def learn_collection(
         raise InputError(f"The results {results} are never changed, so give an --out that lies beside them, not {out}.")
     if out.is_file():
         raise InputError(f"{out} is a file. Give a folder as --out.")
-    ranks, own_device = Ranks(), rank_device(device)
-    if ranks.rank == 0:
-        videos = corrected_videos(results, review)
-        lesson = plan_lesson(videos, views=views, steps=steps, seed=seed, video_root=video_root)
-        if _needs_training(lesson, out, replace_reviewed):
-            check_writable(out)
-            backbone = DinoTokens(load_dino(weights)[0]).to(resolve_device(device))
-            save_network(*learn_lesson(lesson, backbone, out / _SCRATCH), out / FILE_NAME)
-            del backbone
-            torch.cuda.empty_cache()  # for the workers
-        shutil.rmtree(out / _SCRATCH, ignore_errors=True)
-
+    ranks, own_device, or_cpu = Ranks(), rank_device(device), not device
     task = LearnTask(
         build=partial(_Relabeller, results, review, out / FILE_NAME),
         out=out,
@@ -83,9 +73,32 @@ def learn_collection(
         replace_reviewed=replace_reviewed,
     )
     count = default_workers(own_device) if workers is None else workers
-    return run_batch(
-        [str(results)], task, own_device, workers=count, timeout_seconds=timeout_seconds, or_cpu=not device, ranks=ranks
+    relabel_all = partial(
+        run_batch, [str(results)], task, own_device, workers=count, timeout_seconds=timeout_seconds, or_cpu=or_cpu
     )
+    if ranks.rank > 0:
+        return relabel_all(ranks=ranks)
+
+    lesson = plan_lesson(list_videos(results, review), views=views, steps=steps, seed=seed, video_root=video_root)
+    _needs_training(lesson, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
+    with _alone_in(out):
+        if _needs_training(lesson, out, replace_reviewed):
+            check_writable(out)
+            train(lesson, out, weights, own_device, or_cpu=or_cpu, timeout_seconds=timeout_seconds)
+        shutil.rmtree(out / SCRATCH, ignore_errors=True)
+        summary = relabel_all(ranks=ranks)
+    record_names(out / FILE_NAME, {})
+    return summary
+
+
+@contextmanager
+def _alone_in(out: Path) -> Iterator[None]:
+    try:
+        held = folder_lock(out).acquire(_LOCK_SECONDS)
+    except Timeout:
+        raise InputError(f"Another `learn` is writing into {out}. Let it finish, or give another --out.") from None
+    with held:
+        yield
 
 
 def _needs_training(lesson: Lesson, out: Path, replace_reviewed: bool) -> bool:
@@ -96,6 +109,11 @@ def _needs_training(lesson: Lesson, out: Path, replace_reviewed: bool) -> bool:
         return False
     if not earlier:
         raise InputError(f"{out / FILE_NAME} was saved from Python, and would be lost. Give another --out.")
+    if lost := [why for name, why in lesson.faults.items() if (out / f"{name}{RESULT_SUFFIX}").exists()]:
+        raise InputError(
+            f"{out} is left as it is, since a new detector would lack {len(lost)} of its videos. {lost[0]} "
+            f"To learn without a video, delete its result in {out}, or give another --out."
+        )
     journal = Journal(out / JOURNAL)
     journal.refresh()
     reviewed = (out / "review.json").exists() or any(not action.carries for action in journal.actions.values())
@@ -111,7 +129,7 @@ class _Relabeller:
     """What a worker holds."""
 
     def __init__(self, results: Path, review: Path | None, detector: Path) -> None:
-        self.videos = {stored.name: stored for stored in corrected_videos(results, review)}
+        self.videos = {stored.name: stored for stored in list_videos(results, review)}
         self.network, self.description = load_network(detector)
         self.compiler: Compiler | None = None
 
@@ -132,12 +150,12 @@ class LearnTask(Task):
     video_root: Path | None = None
 
     def plan(self, inputs: Sequence[str], note: Callable[[str], None], passed_over: Counter[str]) -> list[Job]:
-        return [Job(str(stored.paths[0]), stored.name) for stored in corrected_videos(inputs[0], self.review)]
+        return [Job(str(stored.paths[0]), stored.name) for stored in list_videos(inputs[0], self.review)]
 
     def _run(self, extractor: _Relabeller, job: Job, progress: Callable[[float], None]) -> Outcome:
         stored, description = extractor.videos[job.name], extractor.description
         teaching = Teaching.of(stored.load())
-        video, span = locate_video(teaching.video.tubes, self.video_root), asdict(_span_of(stored, teaching))
+        video, span = locate_video(teaching.table.tubes, self.video_root), asdict(_span_of(stored, teaching))
         settings: dict[str, Any] = span | {"command": self.command, "source": teaching.digest}
         settings |= {"detector": description.id, "group_names": description.group_names}
         settings["patches"] = teaching.patches if len(teaching.trusted) else description.patches
@@ -146,13 +164,15 @@ class LearnTask(Task):
         tubes = earlier_result(path, video, Request.of(settings))
         finished = tubes is not None and has_settings(tubes, settings)
         if tubes is None or not finished:
-            reading = _reading_of(open_video(video, or_photograph=True, **span), teaching.video.tubes.frames)
+            reading = _reading_of(open_video(video, or_photograph=True, **span), teaching.table.tubes.frames)
             with torch.no_grad(), compiling(extractor.compiler):
-                advance = in_shares(progress, len(teaching.video.tubes.frames))
+                advance = in_shares(progress, len(teaching.table.tubes.frames))
                 tubes = relabel(teaching, reading, extractor.network, settings, advance)
             _remove_other_span(path, tubes, self.replace_reviewed)
             path = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
-        carry_decisions(self.out, path, **decisions_on(tubes, teaching))  # also after a kill between the two writes
+        # Also after a kill between the two writes. Edits know a tube by its boxes as they were saved.
+        saved = Annotations.of(Tubes.load(path), result_name(path, self.out), path)
+        carry_decisions(self.out, with_decisions(saved, teaching))
         return Outcome(job, "skipped" if finished else "done", tubes.summary(), damaged=bool(tubes.video.damaged))
 
 
@@ -174,7 +194,7 @@ def _remove_other_span(path: Path, new: Tubes, replace_reviewed: bool) -> None:
 
 def _span_of(stored: StoredVideo, teaching: Teaching) -> Selection:
     """The frames to read: those of the video's result, or a span that holds those of all its results."""
-    results = [teaching.video.tubes] if len(stored.paths) == 1 else map(Tubes.load, stored.paths)
+    results = [teaching.table.tubes] if len(stored.paths) == 1 else map(Tubes.load, stored.paths)
     spans = {Request.of(tubes.settings)[2:] for tubes in results}
     starts, ends, strides = zip(*spans, strict=True)
     end = max(math.inf if end is None else end for end in ends)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from filelock import SoftFileLock
 
 from torchtubes.annotations.journal import History, covering_journals
-from torchtubes.annotations.replay import video_key
-from torchtubes.annotations.review_file import Review, tube_digests
+from torchtubes.annotations.review_file import Review
+from torchtubes.annotations.table import tube_digests, video_key
 from torchtubes.errors import InputError
 from torchtubes.io.inputs import Job
 from torchtubes.io.results import RESULT_SUFFIX, Request, result_name

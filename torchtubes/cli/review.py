@@ -26,7 +26,7 @@ def review(
 ) -> None:
     """Look at what an export would hold, and correct it, in a browser. Give the options that you export with."""
     from torchtubes.annotations.ignoring import Ignored
-    from torchtubes.annotations.samples import Selection
+    from torchtubes.annotations.selection import Selection
     from torchtubes.review.collection import Collection
     from torchtubes.review.server import ReviewServer
 

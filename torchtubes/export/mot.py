@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from statistics import median_low
 
 from torchtubes.annotations.labelled import LabelledVideo
-from torchtubes.annotations.samples import DEFAULT_CLASS
+from torchtubes.annotations.selection import DEFAULT_CLASS
 from torchtubes.errors import InputError
 from torchtubes.export.bundle import Bundle, ImageFile, Label, LabelledImage
 from torchtubes.export.format import (

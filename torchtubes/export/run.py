@@ -13,10 +13,11 @@ from typing import Literal
 import torch
 from PIL import Image
 
+from torchtubes.annotations.folders import Folders, as_folders
 from torchtubes.annotations.ignoring import Area, Ignored
 from torchtubes.annotations.labelled import LabelledVideo
-from torchtubes.annotations.labels import Folders, as_folders, read_labels
-from torchtubes.annotations.samples import BACKGROUND_FRACTION, Selection, Unsure
+from torchtubes.annotations.labels import read_labels
+from torchtubes.annotations.selection import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.errors import InputError
 from torchtubes.export.coco import Coco
 from torchtubes.export.crops import Crops

@@ -1,13 +1,13 @@
 """Folders of result files, and finding the videos that they describe."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from torchtubes.errors import InputError
 from torchtubes.io.video.paths import fingerprint
-from torchtubes.tubes import Tubes
+from torchtubes.tubes import Tubes, VideoInfo
 
 RESULT_SUFFIX = ".tubes.json"
 FAILURE_SUFFIX = ".failed.json"
@@ -80,6 +80,22 @@ def locate_video(tubes: Tubes, video_root: str | os.PathLike[str] | None = None)
         )
     elsewhere = "" if video_root is None else f", and it is not under {video_root}"
     raise InputError(f"{recorded} is missing{elsewhere}. Give the folder that it has moved to as --video-root.")
+
+
+def locate_any(results: Iterable[Tubes], video_root: str | os.PathLike[str] | None = None) -> Path:
+    """A video, from whichever of its ``results`` still leads to it."""
+    errors = []
+    for tubes in results:
+        try:
+            return locate_video(tubes, video_root)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def content_of(video: VideoInfo, name: str) -> str:
+    """The same for all results of one video, or of its copies."""
+    return video.fingerprint or video.path or name
 
 
 def _candidates(recorded: Path, video_root: str | os.PathLike[str] | None) -> Iterator[Path]:

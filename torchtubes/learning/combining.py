@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchtubes.learning.linking import link_leftovers, link_shot
 from torchtubes.learning.scanning import Look
-from torchtubes.learning.tracks import Tracks, best_of_each, is_covered, partners
-from torchtubes.sparse import SparseBoxes
+from torchtubes.learning.tracks import Tracks, is_covered, partners
+from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
 
 _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's tracks, if both follow one object

@@ -37,7 +37,7 @@ def cut_views(
     teaching: Teaching, video: Path, files: dict[Path, int], backbone: DinoTokens, progress: Callable[[int], None]
 ) -> None:
     """Writes each of ``files`` that is missing, as its seed decides."""
-    cuts, tubes = defaultdict(list), teaching.video.tubes
+    cuts, tubes = defaultdict(list), teaching.table.tubes
     width, height = tubes.video.width, tubes.video.height
     scale = PATCH * math.sqrt(teaching.patches / (width * height))
     boxes = SparseBoxes.concatenate([teaching.trusted, teaching.rejected])
@@ -50,7 +50,7 @@ def cut_views(
         for file, cut in cuts[number]:
             labels, names = teaching.labels(cut.column)
             pixels, labels, rows = _apply(cut, frame, labels)
-            picture = Picture(pixels, labels, number in teaching.video.complete_frames)
+            picture = Picture(pixels, labels, number in teaching.table.complete_frames)
             write_view(file, picture, backbone, [names[row] for row in rows.tolist()])
             progress(1)
 

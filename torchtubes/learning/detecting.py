@@ -14,8 +14,8 @@ from torchtubes.learning.linking import link_leftovers, link_pictures, link_shot
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.scanning import LONGEST_STEP_SECONDS, scan
-from torchtubes.learning.teaching import STILL_TUBES
 from torchtubes.learning.tracks import Tracks
+from torchtubes.result_file import STILL_TUBES
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading
 from torchtubes.tubes import Tubes

@@ -1,6 +1,5 @@
 """The learned detector, as users load, call, fine-tune and save it."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,16 +8,18 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor, nn
 
-from torchtubes.annotations.groups import GroupDecision, group_decisions
-from torchtubes.annotations.samples import DEFAULT_CLASS
+from torchtubes.annotations.selection import DEFAULT_CLASS
 from torchtubes.appearance.dino import patch_size
 from torchtubes.errors import InputError, WeightsError
+from torchtubes.learning.classes import classes_of, current_names
 from torchtubes.learning.head import Cells
 from torchtubes.learning.loss import Labels, Targets, cell_targets, losses
 from torchtubes.learning.network import DetectorNetwork, halve
-from torchtubes.learning.storage import FILE_NAME, Description, load_network, read_description, save_network
+from torchtubes.learning.pictures import AnyImage, as_pixels
+from torchtubes.learning.storage import FILE_NAME, Description, identify, load_network, read_description, save_network
 from torchtubes.ops.boxes import sides
 
 _CLASS_SHARPNESS = 10.0  # log-odds for each unit of a cosine
@@ -28,7 +29,8 @@ class Detector(nn.Module):
     """What `torchtubes learn` has learned. It is called, and fine-tuned, as torchvision's detectors are.
 
     Attributes:
-        classes: label ``n`` is ``classes[n - 1]``. They are the groups' names, sorted, with "object" for the rest.
+        classes: label ``n`` is ``classes[n - 1]``. They are the names given in the review, sorted, with "object"
+            for the groups that have none.
         patches: each image is scaled to about this many squares of 14 pixels. More find smaller objects, more slowly.
         score_threshold: boxes that score less are not returned.
     """
@@ -41,7 +43,7 @@ class Detector(nn.Module):
         self.patches, self.score_threshold = description.patches, 0.05
         groups = zip(description.group_names, description.rejected, strict=True)
         names = [None if rejected else name or DEFAULT_CLASS for name, rejected in groups]
-        self.classes = description.classes or sorted({name for name in names if name})
+        self.classes = description.classes or classes_of(description)
         labels = [self.classes.index(name) + 1 if name else 0 for name in names]
         self.register_buffer("group_labels", torch.tensor(labels, device="cpu"), persistent=False)
         self.eval()
@@ -55,13 +57,11 @@ class Detector(nn.Module):
         """
         file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
         network, description = load_network(file)
-        names = description.group_names
-        if description.lesson:  # one that a user saved holds its names already
-            decided = group_decisions(file.parent, description.id, names)
-            groups = [decided.get(number, GroupDecision()) for number in range(len(names))]
-            names, rejected = [group.name for group in groups], [group.rejected for group in groups]
-            description = description.changed(group_names=names, rejected=rejected)
-        return cls(network, description if classes is None else _with_classes(network, description, list(classes)))
+        names = current_names(Path(path), description)
+        description = description.changed(group_names=names.group_names, rejected=names.rejected, reviewed=None)
+        if classes is None:
+            return cls(network, _with_new_groups(network, description, names.classes))
+        return cls(network, _with_classes(network, description, list(classes)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file with all weights and class names: ``path``, or a file in that folder."""
@@ -80,35 +80,34 @@ class Detector(nn.Module):
         return self
 
     def forward(
-        self, images: Sequence[Tensor] | Tensor, targets: Sequence[Mapping[str, Any]] | None = None
+        self, images: Sequence[AnyImage] | Tensor, targets: Sequence[Mapping[str, Any]] | None = None
     ) -> list[dict[str, Tensor]] | dict[str, Tensor]:
         """Returns each image's ``boxes``, ``labels`` and ``scores``, best first. In training mode, returns losses.
 
         Args:
-            images: each is Tensor[3, H, W], in 0..1 or uint8.
+            images: in RGB. Each is a Tensor[3, H, W], a NumPy array [H, W, 3] or a PIL image, in 0..1 or 0..255.
             targets: for each image, its ``boxes`` (xyxy) and ``labels``. Boxes marked in ``iscrowd`` teach nothing.
         """
+        if isinstance(images, Image.Image):
+            raise InputError("Give a list of images, as in detector([image]).")
         if self.training and (targets is None or len(targets) != len(images)):
             raise InputError("In training mode, the detector needs a target for each image. To detect, call .eval().")
         scaled = [self._scale(image) for image in images]
         if self.training and targets is not None:
             if torch.is_grad_enabled():  # true labels make the test needless, and it knows nothing of new classes
                 self.network.object_test[:-1], self.network.object_test[-1] = 0, 1
+                self.network.groups.wake()
             parts = [self._losses(*pair, target) for pair, target in zip(scaled, targets, strict=True)]
             return {name: torch.stack([part[name] for part in parts]).mean() for name in parts[0]}
         if len({frame.shape for frame, _ in scaled}) == 1:
             return self._detect(scaled)
         return [self._detect([pair])[0] for pair in scaled]
 
-    def _scale(self, image: Tensor) -> tuple[Tensor, Tensor]:
+    def _scale(self, image: AnyImage) -> tuple[Tensor, Tensor]:
         """The image as the network takes it, and the factors (Tensor[4]) by which its boxes have grown."""
-        if image.ndim != 3 or len(image) != 3 or not (image.is_floating_point() or image.dtype == torch.uint8):
-            raise InputError(
-                f"Give a list of RGB images, each [3, H, W] in 0..1 or uint8, got {image.dtype} {list(image.shape)}."
-            )
-        height, width = image.shape[1:]
+        frame = as_pixels(image, self.group_labels.device)[None]
+        height, width = frame.shape[2:]
         rows, columns = patch_size(height, width, self.patches)
-        frame = image.float()[None] * (255 if image.is_floating_point() else 1)
         frame = F.interpolate(frame, (rows, columns), mode="bilinear", antialias=True)
         return frame, frame.new_tensor([columns / width, rows / height] * 2)
 
@@ -147,23 +146,21 @@ class Detector(nn.Module):
         return {name: (whole[name] + half[name]) / 2 for name in whole} | {"classification": classification}
 
 
-def identify(network: DetectorNetwork) -> str:
-    """Changes whenever the detector's boxes or groups may."""
-    digest = hashlib.sha256()
-    for tensor in network.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
-
-
 def _with_classes(network: DetectorNetwork, description: Description, classes: list[str]) -> Description:
-    """Drops the groups of other names, and adds one with a random look for each new class."""
+    """Drops the groups of other names."""
     if not classes or len(set(classes)) < len(classes) or not all(isinstance(name, str) and name for name in classes):
         raise InputError(f"The classes must be distinct names, got {classes}.")
     groups = enumerate(zip(description.group_names, description.rejected, strict=True))
     known = {row: name or DEFAULT_CLASS for row, (name, rejected) in groups if not rejected}
     known = {row: name for row, name in known.items() if name in classes}
-    new, centres = [name for name in classes if name not in known.values()], network.groups.centres.data
-    drawn = torch.randn(len(new), centres.shape[1], generator=torch.Generator().manual_seed(0), device="cpu")
-    network.groups.centres = nn.Parameter(torch.cat([centres[list(known)], F.normalize(drawn, dim=1)]))
-    names = [*known.values(), *new]
-    return description.changed(classes=classes, group_names=names, rejected=[False] * len(names), id=identify(network))
+    network.groups.centres = nn.Parameter(network.groups.centres.data[list(known)])
+    description = description.changed(group_names=[*known.values()], rejected=[False] * len(known))
+    return _with_new_groups(network, description, classes).changed(id=identify(network))
+
+
+def _with_new_groups(network: DetectorNetwork, description: Description, classes: list[str]) -> Description:
+    """Adds a group for each of ``classes`` that has none. No box joins it until the detector is fine-tuned."""
+    new = [name for name in classes if name not in classes_of(description)]
+    network.groups.centres = nn.Parameter(F.pad(network.groups.centres.data, (0, 0, 0, len(new))))
+    names, rejected = [*description.group_names, *new], [*description.rejected, *[False] * len(new)]
+    return description.changed(classes=classes, group_names=names, rejected=rejected)

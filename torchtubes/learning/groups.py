@@ -37,8 +37,18 @@ class Groups(nn.Module):
         return F.normalize(self.axes(pooled), dim=-1)
 
     def likeness(self, looks: Tensor) -> Tensor:
-        """The cosine between each of ``looks`` (Tensor[..., C]) and each group, as Tensor[..., G]."""
-        return F.normalize(looks, dim=-1) @ F.normalize(self.centres, dim=1).T
+        """The cosine between each of ``looks`` (Tensor[..., C]) and each group, as Tensor[..., G].
+
+        A group whose centre is zero has no look yet, and is less like them than any other.
+        """
+        cosines = F.normalize(looks, dim=-1) @ F.normalize(self.centres, dim=1).T
+        return cosines.masked_fill(~self.centres.any(1), -1.5)
+
+    def wake(self) -> None:
+        """Gives each group that has no look a random one, for training to start from."""
+        drawn = torch.randn(self.centres.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+        centres = self.centres.data
+        centres.copy_(centres.where(centres.any(1, keepdim=True), F.normalize(drawn, dim=1).to(centres)))
 
 
 class Grouping(NamedTuple):

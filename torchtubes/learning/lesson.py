@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 import torch
 
-from torchtubes.annotations.labels import StoredVideo
+from torchtubes.annotations.folders import StoredVideo
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.learning.collages import make_collages
 from torchtubes.learning.cuts import cut_views
-from torchtubes.learning.detector import identify
+from torchtubes.learning.examples import Example, gather_named, pool_examples
 from torchtubes.learning.fitting import fit_head
 from torchtubes.learning.ground import fit_object_test
 from torchtubes.learning.groups import find_groups
 from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.storage import FORMAT, Description
+from torchtubes.learning.storage import FORMAT, Description, identify
 from torchtubes.learning.teaching import Teaching
 from torchtubes.learning.views import read_examples, read_views
 from torchtubes.progress import progress_bar
@@ -49,6 +49,8 @@ class Lesson:
     views: int
     steps: int
     seed: int
+    named: dict[str, list[Example]]  # a few boxes of each class, in case no view shows it
+    faults: dict[str, str]  # by name, why a video cannot be used
     digest: str  # of all that shapes the detector
 
 
@@ -61,24 +63,28 @@ def plan_lesson(
     video_root: str | os.PathLike[str] | None = None,
 ) -> Lesson:
     """Reads each result once. Where there are too many videos, it takes the reviewed ones and a sample of the rest."""
-    sources, faults, boxes, digest = [], [], 0, hashlib.sha256()
+    sources, faults, boxes, digest = [], {}, 0, hashlib.sha256()
+    named: dict[str, list[Example]] = {}
     with progress_bar("Reading results", len(videos)) as progress:
         for stored in videos:
             progress()
             try:
                 teaching = Teaching.of(stored.load())
-                video = locate_video(teaching.video.tubes, video_root)
+                video = locate_video(teaching.table.tubes, video_root)
             except InputError as error:  # relabelling reports it
-                faults.append(str(error))
+                faults[stored.name] = str(error)
                 continue
+            has_names = gather_named(named, teaching, video)
             # A video with no box may be full of objects that motion missed, so it is no example of background.
             if len(teaching.trusted) or len(teaching.rejected):
                 sources.append(_Source(stored, video, teaching.patches, teaching.is_reviewed))
                 boxes += len(teaching.trusted)
-                digest.update(teaching.digest.encode())
+            elif not has_names:
+                continue
+            digest.update(teaching.digest.encode())
     if boxes < MIN_BOXES:
         advice = (
-            f"{len(faults)} of the {len(videos)} videos could not be used. The first: {faults[0]}"
+            f"{len(faults)} of the {len(videos)} videos could not be used. The first: {next(iter(faults.values()))}"
             if faults
             else "Extract more videos in which objects move, or keep or draw some tubes in `torchtubes review`."
         )
@@ -91,7 +97,15 @@ def plan_lesson(
     random.Random(seed).shuffle(sources)
     sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
     digest.update(f"{views} {steps} {seed} {FORMAT} {__version__}".encode())
-    return Lesson(sources=sources, views=views, steps=steps, seed=seed % 2**32, digest=digest.hexdigest()[:16])
+    return Lesson(
+        sources=sources,
+        views=views,
+        steps=steps,
+        seed=seed % 2**32,
+        named=named,
+        faults=faults,
+        digest=digest.hexdigest()[:16],
+    )
 
 
 def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[DetectorNetwork, Description]:
@@ -118,7 +132,13 @@ def learn_lesson(lesson: Lesson, backbone: DinoTokens, scratch: Path) -> tuple[D
     # Every video weighs the same, so that a kind which only one of them shows can have its group.
     weights = torch.cat([pooled.new_ones(len(pooled)) / len(pooled) for pooled, _ in examples])
     pooled = torch.cat([pooled for pooled, _ in examples])
-    groups, group_names = find_groups(pooled, weights, names, torch.Generator().manual_seed(lesson.seed))
+    rare, rare_names = pool_examples({n: own for n, own in lesson.named.items() if n not in names}, backbone)
+    groups, group_names = find_groups(
+        torch.cat([pooled, rare]),
+        torch.cat([weights, weights.mean().expand(len(rare))]),
+        names + rare_names,
+        torch.Generator().manual_seed(lesson.seed),
+    )
 
     views = [file for own in files for file in own]
     test = fit_object_test(lambda: (read_views([view], backbone.mean.device) for view in views), len(examples))

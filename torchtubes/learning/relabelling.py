@@ -7,16 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.labels import CorrectedVideo
-from torchtubes.annotations.samples import DOUBTFUL_SCORE, REPEAT_IOU, judge_tubes
+from torchtubes.annotations.repeats import REPEAT_IOU
+from torchtubes.annotations.table import DOUBTFUL_SCORE, Annotations
 from torchtubes.learning.combining import combine
+from torchtubes.learning.naming import inherited_names, split_between_names
 from torchtubes.learning.network import DetectorNetwork
 from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
 from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.scanning import Look, scan
-from torchtubes.learning.teaching import STILL_TUBES, Teaching
+from torchtubes.learning.teaching import Teaching
 from torchtubes.learning.tracks import Tracks, is_covered, partners, row_means
-from torchtubes.sparse import SparseBoxes, overlaps_any
+from torchtubes.result_file import STILL_TUBES
+from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tubes import Tubes
@@ -39,21 +41,27 @@ def relabel(
     settings: dict[str, Any],
     progress: Callable[[int], None],
 ) -> Tubes:
-    video, old = teaching.video, teaching.video.tubes
+    table, old = teaching.table, teaching.table.tubes
     patches = choose_patches(reading.video, network, settings["patches"])
     shots = scan(reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
     frames = torch.tensor(reading.indices)
-    earlier = _earlier_tracks(video, shots, frames)
-    is_settled = old.keep.new_tensor([i in video.verdicts or i in video.handmade for i in old.ids.tolist()])
-    is_guess = torch.isin(old.ids, old.ids.new_tensor([*teaching.guessed]))
+    earlier = _earlier_tracks(table, shots, frames)
+    is_settled, is_guess = table.where(lambda row: row.is_settled), table.where(lambda row: row.is_guess)
     settled, unsettled, moving = map(earlier.only, (is_settled, ~is_settled, ~is_settled & ~is_guess))
 
-    found, complete = combine(shots, moving, frames), torch.isin(frames, frames.new_tensor(video.complete_frames))
+    found, complete = combine(shots, moving, frames), torch.isin(frames, frames.new_tensor([*table.complete_frames]))
     found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
+    found = split_between_names(found, earlier.boxes, table)
     tracks = Tracks.join([settled, found])
     wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
     tracks = with_all_looks(tracks, wanted & (tracks.scores >= DOUBTFUL_SCORE), reading, network)
-    tubes, new_ids = ranked(tubes_of(tracks, network.groups, reading, settings), wanted)
+
+    # A named object joins a group of its name, so that it keeps the name, and follows when that group is renamed.
+    donors = [*table.rows, *inherited_names(found.boxes, len(found.scores), earlier.boxes, table)]
+    open_groups = [[name == donor.name for name in settings["group_names"]] for donor in donors]
+    preferred = wanted.new_tensor(open_groups).reshape(len(donors), len(settings["group_names"]))
+    preferred &= wanted.new_tensor([donor.name is not None for donor in donors])[:, None]
+    tubes, new_ids = ranked(tubes_of(tracks, network.groups, reading, settings, preferred), wanted)
     copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
     moves = is_covered(tubes.sparse, earlier.boxes_of(~is_guess & (earlier.scores >= KEEP_SCORE)))
     is_still = row_means(moves.float(), tubes.sparse.rows, len(tubes)) < _MOVING_SHARE
@@ -61,27 +69,28 @@ def relabel(
     return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still, SEARCHED_PATCHES: patches})
 
 
-def decisions_on(tubes: Tubes, teaching: Teaching) -> dict[str, Any]:
-    """The review's decisions, for the ``tubes`` that :func:`relabel` gave: the arguments of ``carry_decisions``."""
-    video, old, copied = teaching.video, teaching.video.tubes, dict(tubes.settings[_COPIED])
-    names = {i: name for i, name in video.names.items() if i not in video.named_by_group}
-    named = old[old.keep.new_tensor([i in names for i in old.ids.tolist()])]
-    partner, times = partners(tubes.sparse, _boxes_among(named, tubes.frames), len(tubes))
-    own, theirs = (part.sparse.rows.bincount(minlength=len(part) + 1) for part in (tubes, named))
-    follows = 2 * times > torch.minimum(own[:-1], theirs[partner])
-    heirs = dict(zip(tubes.ids[follows].tolist(), named.ids[partner[follows]].tolist(), strict=True))
-    carried = {new: names[i] for new, i in heirs.items() if new not in copied}
-    for new, i in copied.items():  # a settled tube keeps its class, even where its new group has another
-        by_group = tubes.settings["group_names"][tubes.groups[new]] if new in tubes.groups else None
-        if i in names or (video.names.get(i, by_group) != by_group and video.verdicts.get(i) != "reject"):
-            carried[new] = video.names[i]
-    return {
-        "verdicts": {new: video.verdicts[i] for new, i in copied.items() if i in video.verdicts},
-        "names": carried,
-        "handmade": [new for new, i in copied.items() if i in video.handmade],
-        "regions": video.regions,
-        "complete_frames": video.complete_frames,
-    }
+def with_decisions(new: Annotations, teaching: Teaching) -> Annotations:
+    """The table of a result that :func:`relabel` gave, with the decisions that the review has for its tubes."""
+    old, tubes = teaching.table, new.tubes
+    old_rows = dict(zip(old.tubes.ids.tolist(), old.rows, strict=True))
+    copied = {new_id: old_rows[old_id] for new_id, old_id in new.results[0].head.settings[_COPIED]}
+    donors = inherited_names(tubes.sparse, len(tubes), _among(old.tubes.sparse, old.tubes.frames, tubes.frames), old)
+    new = replace(new, regions=old.regions, complete_frames=old.complete_frames)
+
+    # In a complete frame, a gap may hide an object only where the person saw paint.
+    gaps = fill_gaps(tubes.sparse, tubes.frames)
+    gaps = gaps[new.complete[gaps.columns] & ~is_covered(gaps, _among(teaching.unsure, old.tubes.frames, tubes.frames))]
+    absent = tubes.frames[gaps.columns].split(gaps.rows.bincount(minlength=len(tubes)).tolist())
+
+    rows = []
+    for tube_id, row, donor, frames in zip(tubes.ids.tolist(), new.rows, donors, absent, strict=True):
+        if tube_id in copied:
+            donor = copied[tube_id]
+            row = replace(row, own_verdict=donor.verdict, handmade=donor.handmade)
+        # It has no group of its name if no video with that name could be read, or if it was never looked at.
+        needs_name = donor.own_name or (donor.name != row.group_name and donor.verdict != "reject")
+        rows.append(replace(row, own_name=donor.name if needs_name else None, absent=frozenset(frames.tolist())))
+    return replace(new, rows=rows)
 
 
 def _in_frame(tubes: Tubes, number: int) -> SparseBoxes:
@@ -89,25 +98,23 @@ def _in_frame(tubes: Tubes, number: int) -> SparseBoxes:
     return tubes.in_frame(int(torch.searchsorted(tubes.frames, number)))
 
 
-def _boxes_among(tubes: Tubes, frames: Tensor) -> SparseBoxes:
+def _among(boxes: SparseBoxes, own_frames: Tensor, frames: Tensor) -> SparseBoxes:
     """With places in ``frames`` for columns."""
-    numbers = tubes.frames[tubes.sparse.columns]
-    return replace(tubes.sparse, columns=torch.searchsorted(frames, numbers))[torch.isin(numbers, frames)]
+    numbers = own_frames[boxes.columns]
+    return replace(boxes, columns=torch.searchsorted(frames, numbers))[torch.isin(numbers, frames)]
 
 
-def _earlier_tracks(video: CorrectedVideo, shots: list[list[Look]], frames: Tensor) -> Tracks:
+def _earlier_tracks(table: Annotations, shots: list[list[Look]], frames: Tensor) -> Tracks:
     """The reviewed tubes, with scores that agree with what an export would do with each."""
-    tubes, looks, scores = video.tubes, [look for shot in shots for look in shot], []
-    for tube_id, score, verdict in zip(tubes.ids.tolist(), tubes.scores.tolist(), judge_tubes(tubes), strict=True):
+    tubes, looks, scores = table.tubes, [look for shot in shots for look in shot], []
+    for row, score, verdict in zip(table.rows, tubes.scores.tolist(), table.verdicts(), strict=True):
         low, high = _SCORE_RANGES[verdict]
-        if verdict == "keep" and tube_id in video.names and tube_id not in video.named_by_group:
+        if verdict == "keep" and row.own_name:
             low = _NAMED_SCORE
-        scores.append(
-            _SETTLED_SCORES[video.verdicts[tube_id]] if tube_id in video.verdicts else min(max(score, low), high)
-        )
+        scores.append(_SETTLED_SCORES[verdict] if row.verdict else min(max(score, low), high))
     rows = torch.cat([_in_frame(tubes, look.number).rows for look in looks])
     mean_looks = row_means(torch.cat([look.given_looks for look in looks]), rows, len(tubes))
-    return Tracks(_boxes_among(tubes, frames), torch.tensor(scores), mean_looks)
+    return Tracks(_among(tubes.sparse, tubes.frames, frames), torch.tensor(scores), mean_looks)
 
 
 def _allowed(found: Tracks, settled: Tracks, unsettled: Tracks, complete: Tensor) -> SparseBoxes:

@@ -10,9 +10,10 @@ from torchvision.transforms.v2.functional import resize
 from torchtubes.io.video import read_frames
 from torchtubes.learning.groups import Groups
 from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.tracks import Tracks, best_of_each
+from torchtubes.learning.tracks import Tracks
 from torchtubes.ops.boxes import area, clip
 from torchtubes.runtime.precision import run_finite
+from torchtubes.sparse import best_of_each
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tubes import Tubes
@@ -35,10 +36,16 @@ def with_all_looks(tracks: Tracks, wanted: Tensor, reading: Reading, network: De
     return tracks._replace(looks=looks)
 
 
-def tubes_of(tracks: Tracks, groups: Groups, reading: Reading, settings: dict[str, Any]) -> Tubes:
-    """In the order of ``tracks``, whose places are the ids less 1."""
+def tubes_of(
+    tracks: Tracks, groups: Groups, reading: Reading, settings: dict[str, Any], preferred: Tensor | bool = False
+) -> Tubes:
+    """In the order of ``tracks``, whose places are the ids less 1.
+
+    Each joins the nearest of its ``preferred`` groups (bool Tensor[K, G]), or with none, of all.
+    """
     info, boxes, ids = reading.video.info, tracks.boxes, torch.arange(1, len(tracks.scores) + 1)
-    nearest, seen = groups.likeness(tracks.looks.to(groups.centres.device)).argmax(1).cpu(), tracks.looks.any(1)
+    likeness, seen = groups.likeness(tracks.looks.to(groups.centres.device)).cpu(), tracks.looks.any(1)
+    nearest = (likeness + 3 * preferred).argmax(1)  # cosines differ by 2 at most
     return Tubes.from_boxes(
         boxes.rows,
         boxes.columns,

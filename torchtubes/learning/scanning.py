@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.annotations.samples import DOUBTFUL_SCORE
+from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.appearance.dino import PATCH, patch_size
 from torchtubes.learning.leftovers import find_leftovers
 from torchtubes.learning.network import DetectorNetwork, Found

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.samples import REPEAT_IOU
+from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.ops.boxes import iom
-from torchtubes.sparse import SparseBoxes, overlapping_pairs
+from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
 
 _COVERED = 0.5  # of the smaller of two boxes
 
@@ -46,13 +46,6 @@ def row_means(values: Tensor, rows: Tensor, count: int) -> Tensor:
     """The mean of ``values`` (Tensor[N, ...]) for each of ``count`` rows, and zero for a row that has none."""
     sums = values.new_zeros(count, *values.shape[1:]).index_add(0, rows, values)
     return sums / rows.bincount(minlength=count).clamp(min=1).view(-1, *[1] * (values.ndim - 1))
-
-
-def best_of_each(owners: Tensor, merits: Tensor) -> Tensor:
-    """For each distinct value of ``owners`` (Tensor[N]), the place with the highest of its ``merits``."""
-    order = merits.argsort(descending=True, stable=True)
-    order = order[owners[order].argsort(stable=True)]
-    return order[owners[order].diff(prepend=owners.new_tensor([-1])) > 0]
 
 
 def best_overlaps(boxes: SparseBoxes, others: SparseBoxes) -> tuple[Tensor, Tensor]:

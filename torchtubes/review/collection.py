@@ -8,17 +8,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 
-from torchtubes.annotations.joining import Result, VideoTubes
-from torchtubes.annotations.journal import FILE_NAME, Action, History, Journal, covering_journals
-from torchtubes.annotations.replay import video_key
+from torchtubes.annotations import edits as ops
+from torchtubes.annotations.folders import read_result
+from torchtubes.annotations.journal import FILE_NAME, Action, History, Journal, covering_files, covering_journals
 from torchtubes.annotations.review_file import Review
-from torchtubes.annotations.samples import Selection
-from torchtubes.errors import InputError
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
+from torchtubes.errors import InputError, TorchtubesError
 from torchtubes.io.results import FAILURE_SUFFIX, RESULT_SUFFIX, find_results, folder_of, result_name
+from torchtubes.learning.classes import record_names
+from torchtubes.learning.storage import FILE_NAME as DETECTOR
 from torchtubes.progress import progress_bar
 from torchtubes.review.summary import VideoSummary
 from torchtubes.review.video import ReviewedVideo
-from torchtubes.tubes import Tubes
 
 _VIDEOS_KEPT_OPEN = 16
 _SUMMARISED_AT_ONCE = 8  # after an edit; any more videos that it touched wait for ``catch_up``
@@ -52,6 +54,8 @@ class Collection:
         self._outdated: dict[str, None] = {}
         self._open: OrderedDict[str, ReviewedVideo] = OrderedDict()
         self._failed_runs: dict[str, str] = {}
+        self._detectors: list[Path] = []
+        self._unrecorded: dict[Path, str] = {}
         self.rescan()
 
     @property
@@ -69,6 +73,7 @@ class Collection:
         paths = {result_name(path, self.results): path for path in ([] if all_failed else find_results(self.results))}
         versions = {name: _version(path) for name, path in paths.items()}
         review, journals = Review.load(self.results, paths, self._review_file), covering_journals(paths.values())
+        detectors = covering_files(paths.values(), DETECTOR)
         with self.lock:
             changed = {
                 name for name in self._paths if review != self._review or versions.get(name) != self._versions[name]
@@ -80,6 +85,7 @@ class Collection:
             self.failures = {name: why for name, why in self.failures.items() if name not in self._failed_runs}
             self.failures |= failed_runs
             self._paths, self._versions, self._review, self._failed_runs = paths, versions, review, failed_runs
+            self._detectors = detectors
             self._journals = {journal.path: journal for journal in journals} | self._journals
             self.read_journals()
 
@@ -103,6 +109,17 @@ class Collection:
     def save(self, action: Action) -> None:
         self._journal.append(action)
         self.read_journals(changed=True)
+        if action.undoes or not all(isinstance(edit, ops.Judge | ops.Place | ops.Erase) for edit in action.edits):
+            self.record_classes()
+
+    def record_classes(self) -> None:
+        """Writes them into the files of these results' detectors, so that a copy of one has them too."""
+        for file in self._detectors:
+            try:
+                record_names(file, self._journals)
+                self._unrecorded.pop(file, None)
+            except (TorchtubesError, OSError) as error:  # the edit itself is saved
+                self._unrecorded[file] = f"A copy of {file} would lack the latest class names. {error}"
 
     def is_saved(self, action_id: str) -> bool:
         return any(action_id in journal.actions for journal in self._journals.values())
@@ -156,14 +173,13 @@ class Collection:
             absent = [] if self._unread else self._review.check_absent([folder_of(self.results)], found, self._paths)
         except InputError as error:
             absent = [str(error)]
-        return self._review.notes + absent
+        return [*self._review.notes, *absent, *self._unrecorded.values()]
 
     def _read(self, name: str) -> None:
         self._unread.pop(name, None)
         with self._listing_failure(name):
             result = self._load(name)
-            info = result.tubes.video
-            video = video_key(info, result.path)
+            info, video = result.video, result.key
             if (known := self.summaries.get(video)) and known.size != (info.width, info.height):
                 raise InputError(f"Its frames have another size than those of {known.name}, from the same video.")
             self._video_of[name] = video
@@ -171,15 +187,14 @@ class Collection:
             self._open.pop(video, None)
             self._summarise(video, result)
 
-    def _load(self, name: str) -> Result:
-        tubes = Tubes.load(self._paths[name])
-        return Result(name, tubes, *self._review.match(name, tubes), self._paths[name])
+    def _load(self, name: str) -> Annotations:
+        return read_result(name, self._paths[name], self._review)
 
-    def _stack(self, video: str, at_hand: Result | None = None) -> VideoTubes:
+    def _stack(self, video: str, at_hand: Annotations | None = None) -> Annotations:
         names = sorted(self._names[video])
-        return VideoTubes.stack([at_hand if at_hand and at_hand.name == name else self._load(name) for name in names])
+        return Annotations.stack([at_hand if at_hand and at_hand.name == name else self._load(name) for name in names])
 
-    def _summarise(self, video: str, at_hand: Result | None = None) -> None:
+    def _summarise(self, video: str, at_hand: Annotations | None = None) -> None:
         self._outdated.pop(video, None)
         self.summaries.pop(video, None)
         was_open = self._open.pop(video, None)
@@ -187,7 +202,7 @@ class Collection:
             source = was_open.source if was_open else self._stack(video, at_hand)
             reviewed = ReviewedVideo(source, self.history, self.selection)
             self.summaries[video] = VideoSummary.of(reviewed)
-            self.class_names.update(dict.fromkeys(filter(None, reviewed.given_names)))
+            self.class_names.update(dict.fromkeys(row.name for row in reviewed.table.rows if row.name))
             if was_open or len(self._open) < _VIDEOS_KEPT_OPEN:
                 self._open[video] = reviewed
 

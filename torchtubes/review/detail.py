@@ -42,8 +42,8 @@ def video(collection: Collection, video: str) -> dict[str, Any]:
         "painted": _runs(reviewed.unsure & reviewed.exported),
         "blocked": _runs(reviewed.blocked),
         "damaged": [torch.searchsorted(frames, torch.tensor(span)).tolist() for span in reviewed.tubes.video.damaged],
-        "regions": [{"key": key, **region._asdict()} for key, region in reviewed.corrected.regions.items()],
-        "misfits": [_misfit(reviewed, key, edits) for key, edits in reviewed.corrected.misfits.items()],
+        "regions": [{"key": key, **region._asdict()} for key, region in reviewed.table.regions.items()],
+        "misfits": [_misfit(reviewed, key, edits) for key, edits in reviewed.table.misfits.items()],
         "history": [
             {
                 "id": action.id,

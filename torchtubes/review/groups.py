@@ -27,7 +27,7 @@ def groups(collection: Collection) -> dict[str, Any]:
         for group in video.groups:
             homes[group].append(video)
     absent = sorted(collection.history.group_steps.keys() - homes.keys()) if collection.is_read else []
-    gone = ((group, decide(group, None, collection.history)) for group in absent)
+    gone = ((group, decide(group, GroupDecision(), collection.history)) for group in absent)
     return {
         "groups": [_describe(collection, group, homes[group]) for group in sorted(homes)],
         "gone": [group._asdict() | decision._asdict() for group, decision in gone if decision != GroupDecision()],
@@ -36,7 +36,8 @@ def groups(collection: Collection) -> dict[str, Any]:
 
 def _describe(collection: Collection, group: Group, videos: list[VideoSummary]) -> dict[str, Any]:
     # From the journal, as summaries take minutes to follow an edit on thousands of videos.
-    decisions = {decide(group, name, collection.history) for name in {video.saved_names[group] for video in videos}}
+    saved = {GroupDecision(video.saved_names[group]) for video in videos}
+    decisions = {decide(group, own, collection.history) for own in saved}
     tubes = [tube for video in videos for tube in video.groups[group]]
     return group._asdict() | {
         "names": sorted(decision.name or "" for decision in decisions),  # results of different runs can disagree

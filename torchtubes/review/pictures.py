@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torchtubes.annotations.painting import Painting
 from torchtubes.errors import InputError
-from torchtubes.io.results import locate_video
+from torchtubes.io.results import locate_any
 from torchtubes.io.video import read_frames
 from torchtubes.review.summary import VideoSummary
 
@@ -51,14 +51,8 @@ class Pictures:
         """The video's file, from whichever of its results still leads to it."""
         if (path := self._paths.get(video.key)) and path.exists():
             return path
-        errors = []
-        for result in video.results:
-            try:
-                path = self._paths[video.key] = locate_video(result, self._video_root)
-                return path
-            except InputError as error:
-                errors.append(error)
-        raise errors[0]
+        path = self._paths[video.key] = locate_any(video.results, self._video_root)
+        return path
 
     def still(self, video: VideoSummary, frame: int) -> Image.Image:
         """For a list, which will also ask for the video's other covers, or a card for its other sightings."""

@@ -10,7 +10,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from torchtubes.annotations.samples import Selection, spread
+from torchtubes.annotations.samples import spread
+from torchtubes.annotations.selection import Selection
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError
 from torchtubes.export.format import digest

@@ -55,6 +55,8 @@ class ReviewServer:
         self._server.should_exit = True
 
     def _read_on(self) -> None:
+        with self._collection.lock:
+            self._collection.record_classes()  # which a script may have given
         while not self._stopped.is_set():
             with self._collection.lock:
                 busy = self._collection.catch_up()

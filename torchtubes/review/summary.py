@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.edits import Group
-from torchtubes.annotations.samples import Verdict, spread
+from torchtubes.annotations.edits import Group, Verdict
+from torchtubes.annotations.samples import spread
 from torchtubes.ops.boxes import sides
 from torchtubes.review.video import ReviewedVideo, rounded
 from torchtubes.tubes import Tubes
@@ -59,6 +59,7 @@ class VideoSummary:
     key: str
     name: str
     results: list[Tubes]  # with no tube left in them: they lead to the video
+    result_names: list[str]
     frames: Tensor  # [T], those processed
     tubes: dict[str, TubeSummary]
     groups: dict[Group, list[TubeSummary]]  # the typical ones first, and of those the longest
@@ -83,27 +84,26 @@ class VideoSummary:
         exported = sparse.rows[video.has_role("label") & video.exported[sparse.columns]].bincount(minlength=len(tubes))
         unsure = sparse.rows[video.has_role("unsure")].bincount(minlength=len(tubes))
 
-        stack, trusted = video.corrected.stack, tubes.keep.tolist()
-        rejected = {i for i, verdict in stack.verdicts.items() if verdict == "reject"}
-        apart = (rejected - stack.rejected_by_group) | (stack.names.keys() - stack.named_by_group)
+        trusted = tubes.keep.tolist()
         summaries = {}
         figures = (tubes.ids, tubes.scores, counts, exported, unsure)
         table = rows, *(each[rows] for each in figures), frames[:, [0, -1]], sides(sighted.boxes[:, SIGHTINGS // 2])
         for place, facts in enumerate(zip(*(column.tolist() for column in table), strict=True)):
             row, tube_id, score, box_count, exported_count, unsure_count, (first, last), (width, height) = facts
-            summaries[video.keys[row]] = TubeSummary(
-                key=video.keys[row],
+            known = video.table.rows[row]
+            summaries[known.key] = TubeSummary(
+                key=known.key,
                 row=place,
                 id=tube_id,
-                result=video.result_of(tube_id).name,
+                result=video.table.results[known.result].name,
                 score=round(score, 4),
                 verdict=video.verdicts[row],
-                reviewed=tube_id in stack.verdicts,
+                reviewed=known.verdict is not None,
                 name=video.names[row],
-                named=video.given_names[row] is not None,
-                note=tubes.notes.get(tube_id),
-                group=stack.groups.get(tube_id),
-                apart=tube_id in apart,
+                named=known.name is not None,
+                note=known.note,
+                group=known.group,
+                apart=known.own_verdict == "reject" or known.own_name is not None,
                 trusted=trusted[row],
                 first=first,
                 last=last,
@@ -113,16 +113,17 @@ class VideoSummary:
                 box_width=width,
                 box_height=height,
             )
-        groups, saved_names = defaultdict(list), stack.saved_names
+        groups, saved_names = defaultdict(list), {row.group: row.group_name for row in video.source.rows}
         for tube in sorted(summaries.values(), key=lambda tube: (tube.atypical, -tube.boxes)):
             if tube.group:
                 groups[tube.group].append(tube)
         images = int(video.exported.sum())
-        states = {"changed": video.corrected.misfits, "damaged": tubes.video.damaged, "empty": not images}
+        states = {"changed": video.table.misfits, "damaged": tubes.video.damaged, "empty": not images}
         return cls(
             key=video.key,
             name=video.name,
-            results=[result for _, result in video.labelled.results],
+            results=[result.head for result in video.table.results],
+            result_names=[result.name for result in video.table.results],
             frames=tubes.frames,
             tubes=summaries,
             groups=dict(groups),
@@ -133,7 +134,7 @@ class VideoSummary:
             images=images,
             blocked=int(video.blocked.sum()),
             boxes_by_class=video.labelled.boxes_by_class(),
-            misfits=list(video.corrected.misfits),
+            misfits=list(video.table.misfits),
             states=[state for state, holds in states.items() if holds],
         )
 

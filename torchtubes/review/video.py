@@ -7,12 +7,15 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.joining import Result, VideoTubes
+from torchtubes.annotations.edits import Verdict
+from torchtubes.annotations.joining import join
 from torchtubes.annotations.journal import History
-from torchtubes.annotations.labels import label_video
+from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.painting import Painting
-from torchtubes.annotations.replay import correct, video_key
-from torchtubes.annotations.samples import Selection, Verdict, judge_tubes, sort_boxes
+from torchtubes.annotations.replay import correct
+from torchtubes.annotations.samples import sort_boxes
+from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
 from torchtubes.errors import InputError
 from torchtubes.ops.boxes import clip
 from torchtubes.sparse import SparseBoxes, overlapping_pairs
@@ -28,30 +31,27 @@ class ReviewedVideo:
     """All of a video's results, with the edits applied.
 
     Attributes:
-        keys, verdicts, names: for each of ``tubes``. ``given_names`` has None where nobody named the class.
+        source: the results before any edit.
+        table: the tubes that can be edited, each with its own boxes, and with what joining decides for it.
+        keys, verdicts, names: for each of those, as an export takes it.
         roles (Tensor[N]): for each box of ``tubes.sparse``, a place in ``ROLES``.
         exported, unsure, blocked (Tensor[T]): whether each frame is a sample, has an unsure box, and is too unsure.
         unsure_boxes: the doubtful boxes, and the guesses in tubes' gaps.
     """
 
-    def __init__(self, source: VideoTubes, history: History, selection: Selection) -> None:
-        self.source, self.name = source, source.results[0].name
-        self.key = video_key(source.tubes.video, source.results[0].path)
-        self.corrected = corrected = correct(source, history)
-        self.tubes, self.keys = corrected.stack.tubes, corrected.keys
-        regions = [*corrected.regions.values()]
-        self.labelled = label_video(corrected.stack, selection, regions)
+    def __init__(self, source: Annotations, history: History, selection: Selection) -> None:
+        self.source, self.name, self.key = source, source.name, source.key
+        self.edits, corrected = history.edits(self.key), correct(source, history)
+        joined = join(corrected, selection.min_score)
+        self.labelled = LabelledVideo.of(joined, selection)
 
-        joined, ids = corrected.stack.join(selection.min_score), self.tubes.ids.tolist()
-        by_score = judge_tubes(self.tubes, selection.min_score)
-        self.verdicts = [joined.verdicts.get(i, verdict) for i, verdict in zip(ids, by_score, strict=True)]
-        self.given_names = [joined.names.get(i) for i in ids]
-        self.names = [
-            name or selection.class_of(self.result_of(i).tubes.video.path)
-            for i, name in zip(ids, self.given_names, strict=True)
-        ]
+        editable = int(corrected.where(lambda row: row.key).sum())  # they come first
+        self.table = replace(corrected[:editable], rows=joined.rows[:editable])
+        self.tubes, self.keys = self.table.tubes, [row.key for row in self.table.rows]
+        self.verdicts = self.table.verdicts(selection.min_score)
+        self.names = [selection.class_in(self.table, row) for row in self.table.rows]
 
-        found = sort_boxes(joined.tubes, selection, joined.verdicts, regions)
+        found = sort_boxes(joined, selection)
         self.roles = torch.full_like(self.tubes.sparse.rows, ROLES.index("repeat"))
         self.roles[self._among(found.labels, "keep")] = ROLES.index("label")
         self.roles[self._among(found.doubts, "doubtful")] = ROLES.index("unsure")
@@ -71,16 +71,10 @@ class ReviewedVideo:
             raise InputError(f"Frame {frame} of {self.name} would not be exported.")
         return own.painting(own.places()[0])
 
-    def result_of(self, tube_id: int) -> Result:
-        """The result that a tube came from, or the first for one that a person made."""
-        origin = self.corrected.stack.origins.get(tube_id)
-        return self.source.results[origin.result if origin else 0]
-
     def _judged(self, *verdicts: Verdict) -> Tensor:
         """The places in ``tubes.sparse`` of the boxes whose tubes have one of ``verdicts``."""
-        return self.tubes.keep.new_tensor([own in verdicts for own in self.verdicts])[self.tubes.sparse.rows].nonzero()[
-            :, 0
-        ]
+        chosen = self.tubes.keep.new_tensor([own in verdicts for own in self.verdicts])
+        return chosen[self.tubes.sparse.rows].nonzero()[:, 0]
 
     def _among(self, others: SparseBoxes, *verdicts: Verdict) -> Tensor:
         """Those of them that are in ``others``. They go by where they lie, as joining hands boxes between tubes."""

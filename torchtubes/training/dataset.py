@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from torchtubes.annotations.folders import Folders
 from torchtubes.annotations.ignoring import Area, Ignored
 from torchtubes.annotations.labelled import LabelledVideo, Split
-from torchtubes.annotations.labels import Folders, read_labels
-from torchtubes.annotations.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure
+from torchtubes.annotations.labels import read_labels
+from torchtubes.annotations.samples import Place, Samples
+from torchtubes.annotations.selection import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.errors import InputError
 from torchtubes.io.video import read_frames
 from torchtubes.threads import map_in_threads

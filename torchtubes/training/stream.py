@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from torch.utils.data import IterableDataset, get_worker_info
 
 from torchtubes.annotations.ignoring import Area, Ignored
-from torchtubes.annotations.samples import BACKGROUND_FRACTION, Place, Samples, Selection, Unsure, select_samples
+from torchtubes.annotations.samples import Place, Samples, select_samples
+from torchtubes.annotations.selection import BACKGROUND_FRACTION, Selection, Unsure
+from torchtubes.annotations.table import Annotations
 from torchtubes.errors import InputError
 from torchtubes.io.inputs import find_videos
 from torchtubes.io.video import Selection as FrameSelection
@@ -170,9 +172,9 @@ class TubeStream(IterableDataset[Sample]):
             with suppress(InputError, torch.OutOfMemoryError):  # alone, each video tells its own fault
                 if video not in self._samples and len(group := self._group(new, video)) > 1:
                     for member, tubes in zip(group, extract([self.videos[i] for i in group]), strict=True):
-                        self._samples[member] = select_samples(tubes, self._selection)
+                        self._samples[member] = select_samples(Annotations.of(tubes), self._selection)
             if video not in self._samples:
-                self._samples[video] = select_samples(extract(self.videos[video]), self._selection)
+                self._samples[video] = select_samples(Annotations.of(extract(self.videos[video])), self._selection)
 
     def _group(self, new: list[int], video: int) -> list[int]:
         room: int = getattr(self.extractor, "shared_frames", 0)

@@ -8,41 +8,31 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.edits import Edit, Ignore, LabelledTube, Relabel
-from torchtubes.annotations.ignoring import IGNORED_SHARE
-from torchtubes.annotations.samples import DEFAULT_CLASS
-from torchtubes.annotations.unsure import grown
+from torchtubes.annotations.selection import DEFAULT_CLASS
 from torchtubes.export.bundle import Label
-from torchtubes.ops.boxes import area, clip, intersection, iou
+from torchtubes.ops.boxes import iou
 from torchtubes.ops.matching import greedy_match
+from torchtubes.review.importing.painted import without_painted
 from torchtubes.review.video import ReviewedVideo
 
 _SAME_OBJECT_IOU = 0.3
-_SAME_REGION_IOU = 0.95
 
 _Chain = tuple[Hashable, str]  # what ties boxes together over time, and their class
 
 
 def relabel(video: ReviewedVideo, frames: dict[int, list[Label]]) -> list[Edit]:
     """``frames`` holds all the labels of some processed frames, in the video's pixels."""
-    frames = {frame: _without_known_regions(video, frame, frames[frame]) for frame in sorted(frames)}
+    frames, painted = without_painted(video, frames)
     objects = {frame: [label for label in labels if not label.ignored] for frame, labels in frames.items()}
     tubes = list(_tubes(video, objects))
-    spared = [key for key, verdict in zip(video.keys, video.verdicts, strict=True) if verdict == "doubtful"]
+    spared = [key for key, own in zip(video.keys, video.verdicts, strict=True) if own == "doubtful" or key in painted]
     edit = Relabel(video=video.key, target=_new_key(), frames=list(frames), tubes=tubes, spared=spared)
     return [edit, *_regions(video, frames)]
 
 
-def _without_known_regions(video: ReviewedVideo, frame: int, labels: list[Label]) -> list[Label]:
-    """An export marks each region, the boxes in it, and unsure boxes. A tool may hand one back as an ordinary box."""
-    known = [region.box for region in video.corrected.regions.values() if region.covers(torch.tensor(frame))]
-    regions = clip(torch.tensor(known).reshape(-1, 4), video.tubes.video.height, video.tubes.video.width)
-    boxes = _boxes(labels)[:, None]
-    inside = (intersection(boxes, regions) >= IGNORED_SHARE * area(boxes)).any(1).tolist()
-    column = int(torch.searchsorted(video.tubes.frames, frame))
-    unsure = grown(video.unsure_boxes[video.unsure_boxes.columns == column], video.tubes.video)
-    copies = (iou(boxes, torch.cat([regions, unsure.boxes])) >= _SAME_REGION_IOU).any(1).tolist()
-    found = zip(labels, inside, copies, strict=True)
-    return [label for label, is_inside, is_copy in found if not is_copy and not (label.ignored and is_inside)]
+def says_class(name: str) -> bool:
+    """The default class says nothing: a MOT export gives it to every tube of a video with several classes."""
+    return name not in ("", DEFAULT_CLASS)
 
 
 def _tubes(video: ReviewedVideo, frames: dict[int, list[Label]]) -> Iterator[LabelledTube]:
@@ -54,13 +44,13 @@ def _tubes(video: ReviewedVideo, frames: dict[int, list[Label]]) -> Iterator[Lab
         if closest.setdefault(chain, row) == row and video.tubes.keep[row]:
             owners.setdefault(row, chain)
     keys = {chain: video.keys[row] for row, chain in owners.items()}
-    by_group = [tube_id in video.corrected.stack.named_by_group for tube_id in video.tubes.ids.tolist()]
     for chain, boxes in chains.items():
-        # The default class says nothing: a MOT export gives it to every tube of a video with several classes.
-        inherited = video.given_names[closest[chain]] if chain in closest else None
-        if chain in keys and by_group[closest[chain]]:
-            inherited = None  # it stays in its group, whose name may yet change
-        name = inherited if chain[1] in ("", DEFAULT_CLASS) else chain[1]
+        inherited = None
+        if chain in closest:  # a tube that goes on stays in its group, whose name may yet change
+            known = video.table.rows[closest[chain]]
+            inherited = known.own_name if chain in keys else known.name
+        stays = not says_class(chain[1]) or (chain in closest and chain[1] == video.names[closest[chain]])
+        name = inherited if stays else chain[1]
         yield LabelledTube(key=keys.get(chain) or _new_key(), name=name, frames=[*boxes], boxes=[*boxes.values()])
 
 
@@ -77,10 +67,10 @@ def _chains(
     earlier_boxes, earlier_ties = torch.zeros(0, 4), list[Hashable]()
     columns = torch.searchsorted(video.tubes.frames, torch.tensor(list(frames))).tolist()
     for column, (frame, labels) in zip(columns, frames.items(), strict=True):
-        boxes, present = _boxes(labels), video.tubes.in_frame(column)
+        boxes, present = boxes_of(labels), video.tubes.in_frame(column)
         present = present[kept[present.rows]]
-        rows = {place: int(present.rows[other]) for place, other in _pairs(boxes, present.boxes).items()}
-        before = _pairs(boxes, earlier_boxes)
+        rows = {place: int(present.rows[other]) for place, other in pair_boxes(boxes, present.boxes).items()}
+        before = pair_boxes(boxes, earlier_boxes)
         ties: list[Hashable] = []
         for place, label in enumerate(labels):
             choices = [
@@ -111,14 +101,15 @@ def _regions(video: ReviewedVideo, frames: dict[int, list[Label]]) -> list[Ignor
     return regions
 
 
-def _pairs(boxes: Tensor, others: Tensor) -> dict[int, int]:
+def pair_boxes(boxes: Tensor, others: Tensor) -> dict[int, int]:
+    """For the place of a box, that of the one among ``others`` on the same object."""
     overlap = iou(boxes[:, None], others)
     places, partners = greedy_match(overlap * (overlap >= _SAME_OBJECT_IOU))
     return dict(zip(places.tolist(), partners.tolist(), strict=True))
 
 
-def _boxes(labels: list[Label]) -> Tensor:
-    return torch.tensor([label.box for label in labels]).reshape(-1, 4)
+def boxes_of(labels: list[Label]) -> Tensor:
+    return torch.tensor([label.box for label in labels], dtype=torch.float32).reshape(-1, 4)
 
 
 def _new_key() -> str:

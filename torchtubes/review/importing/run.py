@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchtubes.annotations.edits import AnyEdit
 from torchtubes.annotations.journal import Action
-from torchtubes.annotations.samples import Selection
+from torchtubes.annotations.selection import Selection
 from torchtubes.errors import InputError
 from torchtubes.export.bundle import SHARES, Label, LabelledImage
 from torchtubes.export.reading import open_dataset
