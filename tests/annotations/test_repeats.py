@@ -53,6 +53,15 @@ def test_a_drawn_tube_takes_the_place_and_the_class_of_the_one_on_its_object(tmp
     assert list(exported(results).values()) == [("hen", {frame: walker(frame) for frame in ALL[:4]}), ("hen", later)]
 
 
+def test_a_tube_that_changes_objects_repeats_none_of_the_drawn_ones(tmp_path):
+    lower = {frame: walker(frame, 1) for frame in ALL}
+    paths = [RIGHTWARDS] * 3 + [lower] * 3 + [LEFTWARDS] * 4
+    results = write_result(tmp_path, "a", track({frame: path[frame] for frame, path in enumerate(paths)}))
+    drawn = [RIGHTWARDS, lower, LEFTWARDS]
+    save(results, *(draw(keys_of(results)[0], f"{number}", boxes) for number, boxes in enumerate(drawn)))
+    assert labelled(results) == drawn
+
+
 def test_imported_boxes_that_overlap_all_stay(tmp_path):
     results = write_result(tmp_path, "a", tube())
     video, key = keys_of(results)

@@ -5,8 +5,10 @@ from made_edits import exported, keys_of, painted, save, spans
 from made_results import FRAMES, tube, walker, write_grouped, write_result
 
 from torchtubes.annotations.edits import Ignore, Judge, NameGroup
-from torchtubes.annotations.journal import Action
+from torchtubes.annotations.journal import FILE_NAME, Action
 from torchtubes.annotations.selection import Selection
+from torchtubes.cli import main
+from torchtubes.export import export_dataset
 from torchtubes.export.bundle import Label
 from torchtubes.review.collection import Collection
 from torchtubes.review.importing.changes import Changes, count_changes
@@ -66,3 +68,20 @@ def test_a_class_that_comes_back_unchanged_goes_on_following_its_group(tmp_path)
     save(results, NameGroup(detector="d1", group=0, name="fox"))
     assert spans(results) == {("a", 1): ("fox", ALL)}
     assert bring_back(results, {0: [walker(0)]}, "owl") == Changes(changed=1)
+
+
+def test_an_import_that_removes_most_of_a_video_stops_until_it_is_allowed(tmp_path, capsys):
+    write_result(tmp_path, "a", tube(), tube(lane=1))
+    results = write_result(tmp_path, "b", tube(), tint=90)
+    export_dataset(results, tmp_path / "out", "yolo")
+    for path in (tmp_path / "out").rglob("b_*.txt"):
+        path.write_text("")
+    command = ["import", str(tmp_path / "out"), "--into", str(results)]
+    with pytest.raises(SystemExit, match="1"):
+        main(command)
+    assert "remove 10 of the 10 boxes in its images of b" in capsys.readouterr().err
+    assert not (results / FILE_NAME).exists()
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--allow-removal"])
+    assert "0 added, 0 changed, 10 removed, 20 unchanged" in capsys.readouterr().out
+    assert list(spans(results)) == [("a", 1), ("a", 2)]

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.table import Annotations
-from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
+from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs, overlaps_any
 from torchtubes.tubes import Tubes
 
 REPEAT_IOU = 0.5
+_LOOSE_IOU = 0.3
 SAME_OBJECT_SHARE = 0.5  # of two tubes' common frames, in which their boxes must repeat each other
 
 
@@ -35,9 +36,17 @@ def displaced_by_drawn(kept: SparseBoxes, table: Annotations) -> tuple[Tensor, T
     drawn, found = is_drawn.nonzero()[:, 0], (~is_drawn).nonzero()[:, 0]
     own, theirs, overlap = overlapping_pairs(kept[drawn], kept[found], REPEAT_IOU)
     closest = best_of_each(own, overlap)
+    redundant = _stays_on(kept[found], kept[drawn], len(table)) & ~table.where(lambda row: row.is_vouched_for)
     drawn, found = drawn[own[closest]], found[theirs[closest]]
-    same = follow_one_object(table.tubes, kept.rows[drawn], kept.rows[found])
+    same = redundant[kept.rows[found]] | follow_one_object(table.tubes, kept.rows[drawn], kept.rows[found])
     return found[same], drawn[same]
+
+
+def _stays_on(found: SparseBoxes, drawn: SparseBoxes, count: int) -> Tensor:
+    """Tensor[count]: the tubes that mostly lie on some drawn box, as a loose one or one that changes objects does."""
+    found = found[torch.isin(found.columns, drawn.columns)]
+    on_drawn = found.rows[overlaps_any(found, drawn, _LOOSE_IOU)].bincount(minlength=count)
+    return on_drawn > SAME_OBJECT_SHARE * found.rows.bincount(minlength=count)
 
 
 def without_repeats(kept: SparseBoxes, table: Annotations) -> SparseBoxes:

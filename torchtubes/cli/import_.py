@@ -16,12 +16,16 @@ def import_(
         bool,
         typer.Option("--trust-empty", help="Every task in Label Studio was submitted: an image with no box is empty."),
     ] = False,
+    allow_removal: Annotated[
+        bool, typer.Option("--allow-removal", help="Go on even if most of a video's boxes would be removed.")
+    ] = False,
 ) -> None:
     """Take back an export that was corrected in CVAT, Label Studio, Roboflow or FiftyOne."""
     from torchtubes.review.importing.run import import_labels
 
-    summary = import_labels(file, into, sequence, min_score, trust_empty)
+    summary = import_labels(file, into, sequence, min_score, trust_empty, allow_removal)
     typer.echo(f"Imported {summary.boxes:,} boxes in {summary.images:,} images of {summary.videos:,} videos.")
+    typer.echo(f"Boxes: {summary.changes}.")
     if summary.emptied:
         typer.echo(f"Images with no box: {summary.emptied:,}.")
     if summary.unseen:

@@ -8,13 +8,12 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-from torchtubes.annotations.labelled import content_of
 from torchtubes.annotations.samples import spread
 from torchtubes.errors import InputError
 from torchtubes.export.bundle import SHARES, LabelledImage
 from torchtubes.export.format import Picture, digest
 from torchtubes.export.names import ROBOFLOW_SUFFIX, UPLOAD_PREFIX, file_name, parse_stem, video_tag
-from torchtubes.io.results import locate_video
+from torchtubes.io.results import content_of, locate_any
 from torchtubes.io.video import read_frames
 from torchtubes.review.importing.likeness import shows
 from torchtubes.review.summary import VideoSummary
@@ -70,7 +69,7 @@ class _Finder:
         for video in self._tagged.values():
             # An export of several folders added this to the second video of a name.
             suffix = hashlib.sha256(os.fsencode(_content(video))).hexdigest()[:8]
-            for name in [video.name]:
+            for name in video.result_names:
                 self._named[_loosely(file_name(name))].append((file_name(name), video))
                 self._hashed[_loosely(file_name(f"{name}-{suffix}"))] = video
 
@@ -135,18 +134,18 @@ def _look_alike(video: VideoSummary, group: _Images) -> bool | None:
     processed = set(video.frames.tolist())
     files = {frame: image.file for frame, image in group if frame in processed and image.file and image.file.exists}
     frames = sorted(files)
-    for result in video.results if files else []:
-        try:
-            chosen = [frames[place] for place in spread(len(frames), _IMAGES_COMPARED)]
-            decoded = list(read_frames(locate_video(result), chosen))
-        except InputError:
-            continue
-        for frame, pixels in decoded:
-            with files[frame].open() as image:
-                if not shows(image, pixels):
-                    return False
-        return True
-    return None
+    if not files:
+        return None
+    try:
+        chosen = [frames[place] for place in spread(len(frames), _IMAGES_COMPARED)]
+        decoded = list(read_frames(locate_any(video.results), chosen))
+    except InputError:
+        return None
+    for frame, pixels in decoded:
+        with files[frame].open() as image:
+            if not shows(image, pixels):
+                return False
+    return True
 
 
 def _content(video: VideoSummary) -> str:

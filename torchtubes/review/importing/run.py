@@ -13,6 +13,7 @@ from torchtubes.errors import InputError
 from torchtubes.export.bundle import SHARES, Label, LabelledImage
 from torchtubes.export.reading import open_dataset
 from torchtubes.review.collection import Collection
+from torchtubes.review.importing.changes import Changes, count_changes
 from torchtubes.review.importing.finding import Found, find_frames
 from torchtubes.review.importing.relabelling import relabel
 from torchtubes.review.summary import VideoSummary
@@ -26,12 +27,18 @@ class ImportSummary:
     images: int
     emptied: int  # images that have no box
     boxes: int
+    changes: Changes
     unseen: list[str]  # further images with no box, whose frames are left alone as perhaps nobody looked at them
     unmatched: dict[str, str]  # the images that are of no frame in the results, and why
 
 
 def import_labels(
-    file: Path, results: Path, sequence: Path | None = None, min_score: float | None = None, trust_empty: bool = False
+    file: Path,
+    results: Path,
+    sequence: Path | None = None,
+    min_score: float | None = None,
+    trust_empty: bool = False,
+    allow_removal: bool = False,
 ) -> ImportSummary:
     """Makes each image's labels in ``file`` the whole truth about its frame. Bad input changes nothing."""
     with open_dataset(file, sequence, trust_empty) as dataset:
@@ -45,7 +52,14 @@ def import_labels(
             "Give the folder that was exported, and keep the images' names."
         )
     videos = _labels_by_video(found, file)
-    edits: list[AnyEdit] = [edit for key, frames in videos.items() for edit in relabel(collection.video(key), frames)]
+    edits: list[AnyEdit] = []
+    changes: dict[str, Changes] = {}  # by the video's name
+    for key, frames in videos.items():
+        video = collection.video(key)
+        edits += relabel(video, frames)
+        changes[video.name] = count_changes(video, frames)
+    if not allow_removal:
+        _refuse_large_removals(changes, file)
     if edits:
         collection.save(Action(id=uuid.uuid4().hex, title=f"Import {file.absolute().name}", edits=edits))
     counts = [len(_objects(labels)) for frames in videos.values() for labels in frames.values()]
@@ -54,9 +68,21 @@ def import_labels(
         images=len(counts),
         emptied=counts.count(0),
         boxes=sum(counts),
+        changes=sum(changes.values(), Changes()),
         unseen=dataset.unseen,
         unmatched=found.unmatched,
     )
+
+
+def _refuse_large_removals(changes: dict[str, Changes], file: Path) -> None:
+    """Labels that failed to load in the other tool, or are of another recording, look just like this."""
+    if losers := [name for name, own in changes.items() if own.removes_much]:
+        first, others = changes[losers[0]], f", and most of those of {len(losers) - 1} more videos" * (len(losers) > 1)
+        raise InputError(
+            f"Nothing was imported, as {file} would remove {first.removed:,} of the {first.before:,} boxes in its "
+            f"images of {losers[0]}{others}. In all: {sum(changes.values(), Changes())}. "
+            "If that is meant, give --allow-removal."
+        )
 
 
 def _labels_by_video(found: Found, file: Path) -> dict[str, dict[int, list[Label]]]:
