@@ -13,6 +13,7 @@ from small_detector import InProcess, untrained_detector
 from torchtubes import Tubes
 from torchtubes.annotations.samples import select_samples
 from torchtubes.annotations.selection import Selection
+from torchtubes.annotations.table import Annotations
 from torchtubes.batch.detect import DetectTask
 from torchtubes.batch.run import run_batch
 from torchtubes.export import export_dataset
@@ -71,7 +72,7 @@ def write_folder(folder, pictures):
 
 def labels(tubes):
     """For each processed frame, what an export holds: the boxes with their groups, and the unsure regions."""
-    samples = select_samples(tubes, Selection())
+    samples = select_samples(Annotations.of(tubes), Selection())
     groups = [tubes.groups[tube_id] for tube_id in samples.tube_ids.tolist()]
     boxes = list(zip(samples.frames.tolist(), samples.boxes.tolist(), groups, strict=True))
     regions = list(zip(samples.unsure_frames.tolist(), samples.unsure_boxes.tolist(), strict=True))
