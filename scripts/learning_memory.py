@@ -12,7 +12,7 @@ from pathlib import Path
 from review_scale import CLIP_FRAMES, write_result
 
 from torchtubes.annotations.folders import list_videos
-from torchtubes.learning.lesson import plan_lesson
+from torchtubes.learning.training.plan import plan_training
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
             write_result(root / ("many" if number else "one") / f"{number}.tubes.json", video, CLIP_FRAMES, 9, 30)
         for name in ("one", "many"):
             start, videos = time.process_time(), list_videos(root / name)
-            plan_lesson(videos)
+            plan_training(videos)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Linux counts in kB
             print(f"{len(videos):,} videos: peak {peak:.2f} GB, {time.process_time() - start:.0f} s of CPU time")
 

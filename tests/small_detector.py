@@ -5,12 +5,12 @@ import torch
 from small_dino import small_dino, small_network
 
 from torchtubes.batch import training
-from torchtubes.learning import cuts, fitting, teaching
-from torchtubes.learning.detector import Detector
-from torchtubes.learning.groups import find_groups
-from torchtubes.learning.head import Committee
-from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.storage import Description, identify
+from torchtubes.learning.model.detector import Detector
+from torchtubes.learning.model.groups import find_groups
+from torchtubes.learning.model.head import Ensemble
+from torchtubes.learning.model.network import DetectorNetwork
+from torchtubes.learning.model.storage import Description, identify
+from torchtubes.learning.training import cuts, fitting, pseudo_labels
 
 PATCHES = 150
 
@@ -19,7 +19,7 @@ def untrained_detector(names=("fox", None), heads=2):
     """It has a group for each name, and scores every cell about alike, above the threshold."""
     backbone, looks = small_dino(), torch.eye(32)[: len(names)]
     groups, _ = find_groups(looks, torch.ones(len(names)), [f"{n}" for n in range(len(names))], torch.Generator())
-    network = DetectorNetwork(backbone, Committee(backbone.channels, heads), groups).eval()
+    network = DetectorNetwork(backbone, Ensemble(backbone.channels, heads), groups).eval()
     for head in network.head.members:
         head.output.bias.data[0] = 0
     description = Description(
@@ -34,7 +34,7 @@ def shrink(patch: pytest.MonkeyPatch):
     patch.setattr(cuts, "SIDE", 112)
     patch.setattr(fitting, "_BATCH", 4)
     patch.setattr(fitting, "_HEADS", 2)
-    patch.setattr(teaching, "MIN_PATCHES", PATCHES)
+    patch.setattr(pseudo_labels, "MIN_PATCHES", PATCHES)
     patch.setattr("torchtubes.batch.run.Worker", InProcess)
     patch.setattr(training, "Worker", InProcess)
 

@@ -29,7 +29,7 @@ __all__ = [
 _MODULE_OF = {
     "DefaultMethod": "extraction.default.method",
     "DefaultSettings": "extraction.default.settings",
-    "Detector": "learning.detector",
+    "Detector": "learning.model.detector",
     "Method": "streaming.window",
     "TubeDataset": "training",
     "TubeExtractor": "extraction.extractor",
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from torchtubes.extraction.default.method import DefaultMethod
     from torchtubes.extraction.default.settings import DefaultSettings
     from torchtubes.extraction.extractor import TubeExtractor
-    from torchtubes.learning.detector import Detector
+    from torchtubes.learning.model.detector import Detector
     from torchtubes.proposals import selective_search
     from torchtubes.streaming.window import Method
     from torchtubes.training import TubeDataset, TubeStream

@@ -14,7 +14,7 @@ from torchtubes.annotations import edits
 from torchtubes.annotations.journal import FILE_NAME as JOURNAL
 from torchtubes.annotations.journal import Action
 from torchtubes.annotations.selection import Selection
-from torchtubes.learning.storage import FILE_NAME, folder_lock, read_description, save_network
+from torchtubes.learning.model.storage import FILE_NAME, folder_lock, read_description, save_network
 from torchtubes.review.collection import Collection
 
 

@@ -3,11 +3,11 @@
 import torch
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
-from torchtubes.learning.combining import combine
-from torchtubes.learning.linking import link_shot
-from torchtubes.learning.relabelling import _allowed
-from torchtubes.learning.scanning import Look, Seen, _look_often_enough
-from torchtubes.learning.tracks import Tracks
+from torchtubes.learning.inference.combining import combine
+from torchtubes.learning.inference.linking import link_shot
+from torchtubes.learning.inference.relabelling import _allowed
+from torchtubes.learning.inference.scanning import Look, Seen, _look_often_enough
+from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Frame
 

@@ -11,6 +11,7 @@ from scipy import ndimage
 from small_detector import InProcess, untrained_detector
 
 from torchtubes import Tubes
+from torchtubes.annotations.folders import list_videos
 from torchtubes.annotations.samples import select_samples
 from torchtubes.annotations.selection import Selection
 from torchtubes.annotations.table import Annotations
@@ -18,8 +19,11 @@ from torchtubes.batch.detect import DetectTask
 from torchtubes.batch.run import run_batch
 from torchtubes.export import export_dataset
 from torchtubes.io import video
-from torchtubes.learning.detecting import SEPARATE_PICTURES, VideoDetector
-from torchtubes.learning.network import Found
+from torchtubes.learning.inference.detecting import SEPARATE_PICTURES, VideoDetector
+from torchtubes.learning.inference.relabelling import relabel
+from torchtubes.learning.model.network import Found
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
+from torchtubes.streaming.feed import Reading
 
 WIDTH, HEIGHT = 210, 140  # as the detector scales them, to 150 patches
 RED, BLUE, CLEAR, FAINT = 0, 2, 230, 70
@@ -40,11 +44,16 @@ def colours_in(pixels, boxes):
 
 
 @pytest.fixture
-def detect(tmp_path, monkeypatch):
+def detector(monkeypatch):
     detector = untrained_detector(names=("red", "blue"))
     detector.network.forward, detector.network.looks = find_squares, colours_in
     detector.network.groups.likeness = lambda looks: looks[..., [RED, BLUE]]
-    monkeypatch.setattr("torchtubes.learning.scanning.find_leftovers", lambda found, _: found.boxes[:, :0])
+    monkeypatch.setattr("torchtubes.learning.inference.scanning.find_leftovers", lambda found, _: found.boxes[:, :0])
+    return detector
+
+
+@pytest.fixture
+def detect(tmp_path, monkeypatch, detector):
     monkeypatch.setattr("torchtubes.batch.run.Worker", InProcess)
 
     def run(source, out="found", **options):
@@ -150,3 +159,14 @@ def test_a_rerun_replaces_a_result_whose_gaps_were_filled(tmp_path, detect):
     settings = {name: value for name, value in tubes.settings.items() if name != SEPARATE_PICTURES}
     replace(tubes[:1], settings=settings).save(tmp_path / "found" / "trap.tubes.json")
     assert len(detect(folder)["trap"]) == len(tubes)
+
+
+def test_learn_invents_no_box_between_the_pictures_either(tmp_path, detect, detector):
+    folder = write_folder(tmp_path / "trap", STILLS["much alike"])
+    found = detect(folder)["trap"]
+    (stored,) = list_videos(tmp_path / "found")
+    reading, settings = Reading(video.open_video(folder)), {"patches": 150, "group_names": ["red", "blue"]}
+    with torch.no_grad():
+        tubes = relabel(PseudoLabels.of(stored.load()), reading, detector.network, settings, lambda _: None)
+    assert tubes.visible.sum(0).tolist() == found.visible.sum(0).tolist()
+    assert tubes.settings[SEPARATE_PICTURES]

@@ -21,9 +21,11 @@ from torchtubes.batch.learn import learn_collection
 from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.io.video import read_frames
-from torchtubes.learning import fitting, lesson, scanning
-from torchtubes.learning.storage import FILE_NAME, folder_lock, load_network
-from torchtubes.learning.teaching import Teaching
+from torchtubes.learning import flow
+from torchtubes.learning.inference import scanning
+from torchtubes.learning.model.storage import FILE_NAME, folder_lock, load_network
+from torchtubes.learning.training import fitting, plan
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.ops.boxes import iou
 
 BRIEFLY = {"views": 8, "steps": 4, "device": "cpu"}
@@ -80,7 +82,7 @@ def test_every_walker_gets_a_tube_and_scenery_none(taught, name):
 
 def test_what_appearance_alone_found_is_no_example_until_a_person_keeps_it(learned):
     def trusted_lanes():
-        return set((Teaching.of(list_videos(learned)[0].load()).trusted.boxes[:, 1] // 32).tolist())
+        return set((PseudoLabels.of(list_videos(learned)[0].load()).trusted.boxes[:, 1] // 32).tolist())
 
     assert trusted_lanes() == {0}
     video, *keys = keys_of(learned)
@@ -144,8 +146,8 @@ def test_the_review_outlasts_two_rounds(tmp_path):
 def relabelled(taught, monkeypatch):
     """Runs `learn` with the taught detector in place of a new one, and returns what is exported of video `a`."""
     network, description = load_network(taught / "learned" / FILE_NAME)
-    monkeypatch.setattr(lesson, "MIN_BOXES", 1)
-    monkeypatch.setattr(training, "learn_lesson", lambda plan, *_: (network, description.changed(lesson=plan.digest)))
+    monkeypatch.setattr(plan, "MIN_BOXES", 1)
+    monkeypatch.setattr(training, "train_detector", lambda own, *_: (network, description.changed(lesson=own.digest)))
 
     def relabel(results):
         learn_collection(results, results.parent / "out", device="cpu").raise_for_failures()
@@ -214,7 +216,7 @@ def test_objects_that_look_alike_keep_their_groups_names_however_rare_or_still(t
     settings = {"command": "detect", "detector": "d1", "group_names": ["car", "far car", "parked"], "still_tubes": [1]}
     results = write_result(tmp_path, "b", tube(group=2), tint=60, settings=settings)
     head = load_network(taught / "learned" / FILE_NAME)[0].head
-    monkeypatch.setattr(lesson, "fit_head", lambda *_: head)
+    monkeypatch.setattr(flow, "fit_head", lambda *_: head)
     learn_collection(results, out := tmp_path / "out", views=32, device="cpu")
 
     def upper_and_lower(video):
@@ -234,7 +236,9 @@ def test_a_guess_teaches_nothing_beside_another_result_of_its_video(tmp_path, na
     guesses = tube(score=0.99), tube(lane=1)
     write_result(tmp_path, names[0], *guesses, settings={"command": "detect", "still_tubes": [1, 2]})
     results = write_result(tmp_path, names[1], tube(range(6), score=0.8))
-    assert Teaching.of(list_videos(results)[0].load()).trusted.boxes.tolist() == [walker(frame) for frame in range(6)]
+    assert PseudoLabels.of(list_videos(results)[0].load()).trusted.boxes.tolist() == [
+        walker(frame) for frame in range(6)
+    ]
 
 
 def test_a_tube_between_the_searched_frames_gets_a_group(tmp_path, relabelled, monkeypatch):
@@ -250,6 +254,7 @@ def test_only_the_frames_of_the_results_are_labelled_and_another_span_replaces_t
     early, late = [0, 2], [7, 9]
     results = write_result(tmp_path, "a", tube(early), frames=early, settings={"end_seconds": 0.1, "stride": 2})
     relabelled(results)
+    assert Tubes.load(tmp_path / "out" / "a.tubes.json").settings.items() >= {"end_seconds": 0.1, "stride": 2}.items()
     (results / "a.tubes.json").rename(results / "a-early.tubes.json")
     write_result(tmp_path, "a", tube(late), frames=late, settings={"start_seconds": 0.27, "stride": 2})
     relabelled(results)

@@ -10,8 +10,8 @@ from small_detector import untrained_detector
 from torchtubes import Detector
 from torchtubes.annotations import edits
 from torchtubes.errors import InputError, WeightsError
-from torchtubes.learning.network import _is_repeat
-from torchtubes.learning.storage import FILE_NAME, read_description, save_network
+from torchtubes.learning.model.network import _is_repeat
+from torchtubes.learning.model.storage import FILE_NAME, read_description, save_network
 from torchtubes.ops.boxes import iou
 from torchtubes.runtime.precision import set_precision
 

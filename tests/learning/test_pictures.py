@@ -6,11 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from torchtubes.learning.collages import arrange_crowd, paste
-from torchtubes.learning.cutouts import Cutout, cutouts_of
-from torchtubes.learning.cuts import SIDE, _apply, _Cut
-from torchtubes.learning.loss import Labels
-from torchtubes.learning.views import Picture
+from torchtubes.learning.model.loss import Labels
+from torchtubes.learning.training.collages import arrange_crowd, paste
+from torchtubes.learning.training.cutouts import Cutout, cutouts_of
+from torchtubes.learning.training.cuts import SIDE, _apply, _Cut
+from torchtubes.learning.training.views import Picture
 from torchtubes.ops.boxes import iom
 
 NONE = torch.zeros(0, 4)

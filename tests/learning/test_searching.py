@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from torchtubes.io.video import open_video
-from torchtubes.learning import scale
-from torchtubes.learning.leftovers import find_leftovers
-from torchtubes.learning.network import Found
+from torchtubes.learning.inference import scale
+from torchtubes.learning.inference.leftovers import find_leftovers
+from torchtubes.learning.model.network import Found
 
 
 def test_leftovers_are_patches_that_pass_the_test_and_have_no_clear_box(device):

@@ -2,6 +2,7 @@
 
 import codecs
 import copy
+import errno
 import heapq
 import json
 import os
@@ -79,9 +80,12 @@ class Journal:
             file.truncate(len(self._intact))
             if self._intact[-1:] not in (b"", b"\n"):
                 line = b"\n" + line
-            if file.write(line) != len(line):
-                raise InputError(f"Cannot add to {self.path}: the disk is full.")
-            os.fsync(file.fileno())
+            try:
+                if file.write(line) != len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                os.fsync(file.fileno())
+            except OSError as error:
+                raise InputError(f"Cannot add to {self.path}: {error.strerror}.") from error
             self.actions[action.id] = action
             self._version, self._intact = self._current_version(), self._intact + line
 

@@ -16,7 +16,7 @@ from torchtubes.io.inputs import Job, find_videos
 from torchtubes.io.video.images import open_image, read_exif, upright_size
 from torchtubes.io.video.paths import is_heif, longest_series, possible_frames
 from torchtubes.io.video.stack import is_stack
-from torchtubes.learning.detecting import COMMAND, SEPARATE_PICTURES
+from torchtubes.learning.inference.detecting import COMMAND, SEPARATE_PICTURES
 from torchtubes.tubes import Tubes
 
 

@@ -15,7 +15,7 @@ from filelock import Timeout
 from torch import Tensor
 
 from torchtubes.annotations.carrying import carry_decisions
-from torchtubes.annotations.folders import StoredVideo, list_videos
+from torchtubes.annotations.folders import list_videos
 from torchtubes.annotations.journal import FILE_NAME as JOURNAL
 from torchtubes.annotations.journal import Journal
 from torchtubes.annotations.table import Annotations
@@ -29,11 +29,11 @@ from torchtubes.errors import InputError
 from torchtubes.io.inputs import Job
 from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video, result_name
 from torchtubes.io.video import Selection, Video, open_video
-from torchtubes.learning.classes import record_names
-from torchtubes.learning.lesson import Lesson, plan_lesson
-from torchtubes.learning.relabelling import relabel, with_decisions
-from torchtubes.learning.storage import FILE_NAME, folder_lock, load_network, read_description
-from torchtubes.learning.teaching import Teaching
+from torchtubes.learning.inference.relabelling import relabel, with_decisions
+from torchtubes.learning.model.classes import record_names
+from torchtubes.learning.model.storage import FILE_NAME, folder_lock, load_network, read_description
+from torchtubes.learning.training.plan import TrainingPlan, plan_training
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading
 from torchtubes.tubes import Tubes
@@ -79,12 +79,12 @@ def learn_collection(
     if ranks.rank > 0:
         return relabel_all(ranks=ranks)
 
-    lesson = plan_lesson(list_videos(results, review), views=views, steps=steps, seed=seed, video_root=video_root)
-    _needs_training(lesson, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
+    plan = plan_training(list_videos(results, review), views=views, steps=steps, seed=seed, video_root=video_root)
+    _needs_training(plan, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
     with _alone_in(out):
-        if _needs_training(lesson, out, replace_reviewed):
+        if _needs_training(plan, out, replace_reviewed):
             check_writable(out)
-            train(lesson, out, weights, own_device, or_cpu=or_cpu, timeout_seconds=timeout_seconds)
+            train(plan, out, weights, own_device, or_cpu=or_cpu, timeout_seconds=timeout_seconds)
         shutil.rmtree(out / SCRATCH, ignore_errors=True)
         summary = relabel_all(ranks=ranks)
     record_names(out / FILE_NAME, {})
@@ -101,15 +101,15 @@ def _alone_in(out: Path) -> Iterator[None]:
         yield
 
 
-def _needs_training(lesson: Lesson, out: Path, replace_reviewed: bool) -> bool:
+def _needs_training(plan: TrainingPlan, out: Path, replace_reviewed: bool) -> bool:
     if not (out / FILE_NAME).exists():
         return True
     earlier = read_description(out / FILE_NAME).lesson
-    if earlier == lesson.digest:
+    if earlier == plan.digest:
         return False
     if not earlier:
         raise InputError(f"{out / FILE_NAME} was saved from Python, and would be lost. Give another --out.")
-    if lost := [why for name, why in lesson.faults.items() if (out / f"{name}{RESULT_SUFFIX}").exists()]:
+    if lost := [why for name, why in plan.faults.items() if (out / f"{name}{RESULT_SUFFIX}").exists()]:
         raise InputError(
             f"{out} is left as it is, since a new detector would lack {len(lost)} of its videos. {lost[0]} "
             f"To learn without a video, delete its result in {out}, or give another --out."
@@ -154,25 +154,25 @@ class LearnTask(Task):
 
     def _run(self, extractor: _Relabeller, job: Job, progress: Callable[[float], None]) -> Outcome:
         stored, description = extractor.videos[job.name], extractor.description
-        teaching = Teaching.of(stored.load())
-        video, span = locate_video(teaching.table.tubes, self.video_root), asdict(_span_of(stored, teaching))
-        settings: dict[str, Any] = span | {"command": self.command, "source": teaching.digest}
+        pseudo_labels = PseudoLabels.of(stored.load())
+        video, span = locate_video(pseudo_labels.table.tubes, self.video_root), asdict(_span_of(pseudo_labels.table))
+        settings: dict[str, Any] = span | {"command": self.command, "source": pseudo_labels.digest}
         settings |= {"detector": description.id, "group_names": description.group_names}
-        settings["patches"] = teaching.patches if len(teaching.trusted) else description.patches
+        settings["patches"] = pseudo_labels.patches if len(pseudo_labels.trusted) else description.patches
 
         path = self.out / f"{job.name}{RESULT_SUFFIX}"
         tubes = earlier_result(path, video, Request.of(settings))
         finished = tubes is not None and has_settings(tubes, settings)
         if tubes is None or not finished:
-            reading = _reading_of(open_video(video, or_photograph=True, **span), teaching.table.tubes.frames)
+            reading = _reading_of(open_video(video, or_photograph=True, **span), pseudo_labels.table.tubes.frames)
             with torch.no_grad(), compiling(extractor.compiler):
-                advance = in_shares(progress, len(teaching.table.tubes.frames))
-                tubes = relabel(teaching, reading, extractor.network, settings, advance)
+                advance = in_shares(progress, len(pseudo_labels.table.tubes.frames))
+                tubes = relabel(pseudo_labels, reading, extractor.network, settings, advance)
             _remove_other_span(path, tubes, self.replace_reviewed)
             path = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         # Also after a kill between the two writes. Edits know a tube by its boxes as they were saved.
         saved = Annotations.of(Tubes.load(path), result_name(path, self.out), path)
-        carry_decisions(self.out, with_decisions(saved, teaching))
+        carry_decisions(self.out, with_decisions(saved, pseudo_labels))
         return Outcome(job, "skipped" if finished else "done", tubes.summary(), damaged=bool(tubes.video.damaged))
 
 
@@ -192,10 +192,9 @@ def _remove_other_span(path: Path, new: Tubes, replace_reviewed: bool) -> None:
             path.unlink()
 
 
-def _span_of(stored: StoredVideo, teaching: Teaching) -> Selection:
+def _span_of(table: Annotations) -> Selection:
     """The frames to read: those of the video's result, or a span that holds those of all its results."""
-    results = [teaching.table.tubes] if len(stored.paths) == 1 else map(Tubes.load, stored.paths)
-    spans = {Request.of(tubes.settings)[2:] for tubes in results}
+    spans = {Request.of(result.head.settings)[2:] for result in table.results}
     starts, ends, strides = zip(*spans, strict=True)
     end = max(math.inf if end is None else end for end in ends)
     return Selection(min(starts) or None, None if end == math.inf else end, strides[0] if len(spans) == 1 else 1)

@@ -15,17 +15,18 @@ from torchtubes.batch.worker import Worker
 from torchtubes.errors import DeviceError, TorchtubesError
 from torchtubes.io.inputs import Job
 from torchtubes.io.weights import load_dino
-from torchtubes.learning.lesson import Lesson, learn_lesson
-from torchtubes.learning.storage import FILE_NAME, save_network
+from torchtubes.learning.flow import train_detector
+from torchtubes.learning.model.storage import FILE_NAME, save_network
+from torchtubes.learning.training.plan import TrainingPlan
 
 SCRATCH = ".learning"
 
 
 def train(
-    lesson: Lesson, out: Path, weights: Path | None, device: torch.device, *, or_cpu: bool, timeout_seconds: float
+    plan: TrainingPlan, out: Path, weights: Path | None, device: torch.device, *, or_cpu: bool, timeout_seconds: float
 ) -> None:
     """Writes the detector into ``out``. With ``or_cpu``, a GPU that does not work is replaced by the CPU."""
-    task = _TrainingTask(build=partial(_backbone, weights), out=out, lesson=lesson)
+    task = _TrainingTask(build=partial(_backbone, weights), out=out, training=plan)
     try:
         with closing(Worker(task, device, torch.get_num_threads(), timeout_seconds)) as worker:
             worker.start()
@@ -34,7 +35,7 @@ def train(
         if not or_cpu:
             raise
         warnings.warn(f"Training on the CPU. {error}", stacklevel=1)
-        return train(lesson, out, weights, torch.device("cpu"), or_cpu=False, timeout_seconds=timeout_seconds)
+        return train(plan, out, weights, torch.device("cpu"), or_cpu=False, timeout_seconds=timeout_seconds)
     if outcome.status == "failed":
         raise TorchtubesError(outcome.detail)
 
@@ -45,8 +46,8 @@ def _backbone(weights: Path | None) -> DinoTokens:
 
 @dataclass(frozen=True, kw_only=True)
 class _TrainingTask(Task):
-    lesson: Lesson
+    training: TrainingPlan
 
     def _run(self, extractor: DinoTokens, job: Job, progress: Callable[[float], None]) -> Outcome:
-        save_network(*learn_lesson(self.lesson, extractor, self.out / SCRATCH), self.out / job.name)
+        save_network(*train_detector(self.training, extractor, self.out / SCRATCH), self.out / job.name)
         return Outcome(job, "done", "")

@@ -35,7 +35,7 @@ def detect(
     from torchtubes.batch.ranks import rank_device
     from torchtubes.batch.run import default_workers, run_batch
     from torchtubes.io.video import Selection
-    from torchtubes.learning.detecting import VideoDetector
+    from torchtubes.learning.inference.detecting import VideoDetector
 
     task = DetectTask(
         build=partial(VideoDetector.load, model, patches),

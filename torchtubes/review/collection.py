@@ -16,8 +16,8 @@ from torchtubes.annotations.selection import Selection
 from torchtubes.annotations.table import Annotations
 from torchtubes.errors import InputError, TorchtubesError
 from torchtubes.io.results import FAILURE_SUFFIX, RESULT_SUFFIX, find_results, folder_of, result_name
-from torchtubes.learning.classes import record_names
-from torchtubes.learning.storage import FILE_NAME as DETECTOR
+from torchtubes.learning.model.classes import record_names
+from torchtubes.learning.model.storage import FILE_NAME as DETECTOR
 from torchtubes.progress import progress_bar
 from torchtubes.review.summary import VideoSummary
 from torchtubes.review.video import ReviewedVideo

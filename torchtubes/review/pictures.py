@@ -5,6 +5,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
+from math import prod
 from pathlib import Path
 from threading import Lock
 from typing import cast
@@ -24,6 +25,7 @@ CROP_SIDE = 256
 JPEG_QUALITY = 88
 
 _PIXELS_KEPT = 2**26
+_LARGEST_CROP = 4096
 _PASSES_KEPT = 6  # each holds a file and a decoder open
 _PASS_LENGTH = 2000  # frames that one pass may give
 _NEAR = 12  # of a series' frames: how many a pass gives on the way to the one asked for, in place of a seek
@@ -91,7 +93,7 @@ class Pictures:
     def _remember(self, key: tuple[str, int], image: Image.Image) -> None:
         with self._lock:
             self._recent[key] = image
-            while sum(kept.width * kept.height for kept in self._recent.values()) > _PIXELS_KEPT:
+            while len(self._recent) > 1 and sum(prod(kept.size) for kept in self._recent.values()) > _PIXELS_KEPT:
                 self._recent.popitem(last=False)
 
 
@@ -111,7 +113,10 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
 
 
 def square(image: Image.Image, left: int, top: int, side: int) -> Image.Image:
-    return shrink(image.crop((left, top, left + side, top + side)), CROP_SIDE)
+    """It may reach past the image. A large one is cut from a smaller copy: Pillow refuses a crop of 180 megapixels."""
+    factor = 1 + side // _LARGEST_CROP
+    left, top, side = left // factor, top // factor, side // factor
+    return shrink((image.reduce(factor) if factor > 1 else image).crop((left, top, left + side, top + side)), CROP_SIDE)
 
 
 def to_jpeg(image: Image.Image) -> bytes:

@@ -14,9 +14,9 @@ from torch import Tensor
 from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import WeightsError
-from torchtubes.learning.groups import Groups
-from torchtubes.learning.head import Committee
-from torchtubes.learning.network import DetectorNetwork
+from torchtubes.learning.model.groups import Groups
+from torchtubes.learning.model.head import Ensemble
+from torchtubes.learning.model.network import DetectorNetwork
 
 FILE_NAME = "detector.safetensors"
 FORMAT: Final = 2
@@ -105,7 +105,7 @@ def load_network(path: Path) -> tuple[DetectorNetwork, Description]:
                 dynamic_img_size=True,
             )
             groups = Groups(channels, len(description.group_names))
-            head = Committee(channels, sum(name.endswith(".output.bias") for name in state))
+            head = Ensemble(channels, sum(name.endswith(".output.bias") for name in state))
             network = DetectorNetwork(DinoTokens(transformer, blocks), head, groups)
         network.load_state_dict({name: tensor.clone() for name, tensor in state.items()}, assign=True)
     except (KeyError, RuntimeError, AssertionError) as error:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from torchtubes.io.video import VideoSource, open_video
-from torchtubes.learning.detector import Detector
-from torchtubes.learning.linking import link_leftovers, link_pictures, link_shot
-from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of
-from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
-from torchtubes.learning.scanning import LONGEST_STEP_SECONDS, scan
-from torchtubes.learning.tracks import Tracks
+from torchtubes.learning.inference.linking import link_leftovers, link_pictures, link_shot
+from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of
+from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
+from torchtubes.learning.inference.scanning import LONGEST_STEP_SECONDS, scan
+from torchtubes.learning.inference.tracks import Tracks
+from torchtubes.learning.model.detector import Detector
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
-from torchtubes.learning.scanning import Look, Seen, mean_overlap
-from torchtubes.learning.tracks import Tracks, best_overlaps, row_means
+from torchtubes.learning.inference.scanning import Look, Seen, mean_overlap
+from torchtubes.learning.inference.tracks import Tracks, best_overlaps, row_means
 from torchtubes.ops.boxes import area, centres, sides
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE

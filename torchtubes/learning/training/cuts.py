@@ -13,9 +13,9 @@ from torchvision.transforms.v2.functional import resize
 
 from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.io.video import read_frames
-from torchtubes.learning.loss import Labels
-from torchtubes.learning.teaching import Teaching
-from torchtubes.learning.views import Picture, write_view
+from torchtubes.learning.model.loss import Labels
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
+from torchtubes.learning.training.views import Picture, write_view
 from torchtubes.ops.boxes import area, centres, clip, shift, sides
 from torchtubes.sparse import SparseBoxes
 
@@ -34,13 +34,17 @@ class _Cut(NamedTuple):
 
 
 def cut_views(
-    teaching: Teaching, video: Path, files: dict[Path, int], backbone: DinoTokens, progress: Callable[[int], None]
+    pseudo_labels: PseudoLabels,
+    video: Path,
+    files: dict[Path, int],
+    backbone: DinoTokens,
+    progress: Callable[[int], None],
 ) -> None:
     """Writes each of ``files`` that is missing, as its seed decides."""
-    cuts, tubes = defaultdict(list), teaching.table.tubes
+    cuts, tubes = defaultdict(list), pseudo_labels.table.tubes
     width, height = tubes.video.width, tubes.video.height
-    scale = PATCH * math.sqrt(teaching.patches / (width * height))
-    boxes = SparseBoxes.concatenate([teaching.trusted, teaching.rejected])
+    scale = PATCH * math.sqrt(pseudo_labels.patches / (width * height))
+    boxes = SparseBoxes.concatenate([pseudo_labels.trusted, pseudo_labels.rejected])
     for file, seed in files.items():
         if not file.exists():
             cut = _choose_cut(boxes, scale, (width, height), Random(seed))
@@ -48,9 +52,9 @@ def cut_views(
     progress(len(files) - sum(map(len, cuts.values())))
     for number, frame in read_frames(video, cuts) if cuts else ():
         for file, cut in cuts[number]:
-            labels, names = teaching.labels(cut.column)
+            labels, names = pseudo_labels.labels(cut.column)
             pixels, labels, rows = _apply(cut, frame, labels)
-            picture = Picture(pixels, labels, number in teaching.table.complete_frames)
+            picture = Picture(pixels, labels, number in pseudo_labels.table.complete_frames)
             write_view(file, picture, backbone, [names[row] for row in rows.tolist()])
             progress(1)
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
-from torchtubes.learning.groups import pool_tokens
-from torchtubes.learning.head import CELL
-from torchtubes.learning.loss import Labels, Targets, cell_targets
+from torchtubes.learning.model.groups import pool_tokens
+from torchtubes.learning.model.head import CELL
+from torchtubes.learning.model.loss import Labels, Targets, cell_targets
 from torchtubes.runtime.precision import run_finite
 
 _EXAMPLES = 8  # of a view's boxes are kept for finding groups

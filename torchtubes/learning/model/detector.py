@@ -14,12 +14,19 @@ from torch import Tensor, nn
 from torchtubes.annotations.selection import DEFAULT_CLASS
 from torchtubes.appearance.dino import patch_size
 from torchtubes.errors import InputError, WeightsError
-from torchtubes.learning.classes import classes_of, current_names
-from torchtubes.learning.head import Cells
-from torchtubes.learning.loss import Labels, Targets, cell_targets, losses
-from torchtubes.learning.network import DetectorNetwork, halve
-from torchtubes.learning.pictures import AnyImage, as_pixels
-from torchtubes.learning.storage import FILE_NAME, Description, identify, load_network, read_description, save_network
+from torchtubes.learning.model.classes import classes_of, current_names
+from torchtubes.learning.model.head import Cells
+from torchtubes.learning.model.images import AnyImage, as_pixels
+from torchtubes.learning.model.loss import Labels, Targets, cell_targets, losses
+from torchtubes.learning.model.network import DetectorNetwork, halve
+from torchtubes.learning.model.storage import (
+    FILE_NAME,
+    Description,
+    identify,
+    load_network,
+    read_description,
+    save_network,
+)
 from torchtubes.ops.boxes import sides
 
 _CLASS_SHARPNESS = 10.0  # log-odds for each unit of a cosine
@@ -94,7 +101,7 @@ class Detector(nn.Module):
             raise InputError("In training mode, the detector needs a target for each image. To detect, call .eval().")
         scaled = [self._scale(image) for image in images]
         if self.training and targets is not None:
-            if torch.is_grad_enabled():  # true labels make the test needless, and it knows nothing of new classes
+            if torch.is_grad_enabled():  # true labels make the probe needless, and it knows nothing of new classes
                 self.network.object_test[:-1], self.network.object_test[-1] = 0, 1
                 self.network.groups.wake()
             parts = [self._losses(*pair, target) for pair, target in zip(scaled, targets, strict=True)]

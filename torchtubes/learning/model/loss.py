@@ -8,13 +8,13 @@ from einops import rearrange
 from torch import Tensor
 from torchvision.ops import generalized_box_iou_loss
 
-from torchtubes.learning.head import CELL, Cells, cell_centres
+from torchtubes.learning.model.head import CELL, Cells, cell_centres
 from torchtubes.ops.boxes import centres, enlarge, iou, sides
 
 _SPREADS = 6  # of the bump on an object, across its box
 _EDGE, _CORE = 0.01, 0.2  # the bump's height where it ends, and where cells begin to learn the box
 _UNSURE_GROWTH, _UNSURE_MARGIN = 1.1, 4.0
-_GROUND_WEIGHT = 0.01  # of a cell, where all the cells of an object's bump weigh about 1 together
+_BACKGROUND_WEIGHT = 0.01  # of a cell, where all the cells of an object's bump weigh about 1 together
 _GOOD_FIT = 0.7  # IoU
 _BOX_WEIGHT = 2.0
 
@@ -34,7 +34,7 @@ class Targets(NamedTuple):
     heat: Tensor  # [h, w]: a bump on each object
     boxes: Tensor  # [h, w, 4]
     known: Tensor  # [h, w]: the weight of a cell that is on an object, or on what a person rejected
-    ground: Tensor  # [h, w], in 0..1: how surely any other cell is background
+    background: Tensor  # [h, w], in 0..1: how surely any other cell is background
 
 
 def cell_targets(labels: Labels, rows: int, columns: int) -> Targets:
@@ -43,7 +43,7 @@ def cell_targets(labels: Labels, rows: int, columns: int) -> Targets:
     is_unsure = ((places >= unsure[..., :2]) & (places <= unsure[..., 2:])).all(3).any(0)
 
     bumps = _bumps(labels.boxes, places)
-    heat, owners = F.pad(bumps, (0, 0, 0, 0, 1, 0), value=_EDGE).max(0)  # owner 0 is the ground
+    heat, owners = F.pad(bumps, (0, 0, 0, 0, 1, 0), value=_EDGE).max(0)  # owner 0 is the background
     # Large and small objects weigh the same, and a crowded picture only somewhat more than one with a single object.
     weights = F.pad(labels.trust / bumps.sum((1, 2)), (1, 0)) / max(1, len(labels.boxes)) ** 0.5
     on_object = owners > 0
@@ -53,7 +53,7 @@ def cell_targets(labels: Labels, rows: int, columns: int) -> Targets:
         heat=heat * on_object,
         boxes=F.pad(labels.boxes, (0, 0, 1, 0))[owners],
         known=torch.where(on_object, weights[owners], refused),
-        ground=(~on_object & ~is_unsure).float(),
+        background=(~on_object & ~is_unsure).float(),
     )
 
 
@@ -82,7 +82,7 @@ def losses(cells: Cells, targets: Targets, doubt: float = 0.0) -> dict[str, Tens
     believed = believed * weights.sum() / believed.sum().clamp(min=1e-6)
     heat = targets.heat * torch.where(weights > 0, 1 - doubt * (1 - fit / _GOOD_FIT).clamp(min=0), 1)
 
-    heat_weights = targets.known + _GROUND_WEIGHT * targets.ground
+    heat_weights = targets.known + _BACKGROUND_WEIGHT * targets.background
     misses = generalized_box_iou_loss(cells.boxes.where(weights[..., None] > 0, 0), targets.boxes)
     return {
         "objectness": F.binary_cross_entropy_with_logits(cells.logits, heat, heat_weights, reduction="sum") / len(heat),

@@ -10,8 +10,8 @@ from torchtubes.annotations.samples import spread
 from torchtubes.appearance.dino import patch_size
 from torchtubes.errors import InputError
 from torchtubes.io.video import Video
-from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.teaching import MAX_PATCHES
+from torchtubes.learning.model.network import DetectorNetwork
+from torchtubes.learning.training.pseudo_labels import MAX_PATCHES
 from torchtubes.runtime.hot import compiling
 from torchtubes.runtime.precision import run_finite
 

@@ -1,4 +1,4 @@
-"""What one video's result and review have to teach."""
+"""The boxes that one video's results and review give to train on."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from torchtubes.annotations.samples import sort_boxes
 from torchtubes.annotations.selection import Selection
 from torchtubes.annotations.table import Annotations
 from torchtubes.appearance.dino import PATCH
-from torchtubes.learning.loss import Labels
+from torchtubes.learning.model.loss import Labels
 from torchtubes.ops.boxes import area
 from torchtubes.sparse import SparseBoxes
 
@@ -21,7 +21,7 @@ _SMALL_SHARE, _SMALL_PIXELS = 0.2, 24  # frames are enlarged until all but this 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Teaching:
+class PseudoLabels:
     """Boxes are in source pixels, and their columns are places in ``table.tubes.frames``."""
 
     table: Annotations  # joined, and every tube has a box

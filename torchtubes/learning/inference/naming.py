@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import Annotations, Row
-from torchtubes.learning.tracks import Tracks
+from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
 
 _NOBODY = Row(origin="appearance")

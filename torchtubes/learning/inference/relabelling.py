@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,14 +10,15 @@ from torch import Tensor
 
 from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import DOUBTFUL_SCORE, Annotations
-from torchtubes.learning.combining import combine
-from torchtubes.learning.naming import inherited_names, split_between_names
-from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
-from torchtubes.learning.scale import SEARCHED_PATCHES, choose_patches
-from torchtubes.learning.scanning import Look, scan
-from torchtubes.learning.teaching import Teaching
-from torchtubes.learning.tracks import Tracks, is_covered, partners, row_means
+from torchtubes.learning.inference.combining import combine
+from torchtubes.learning.inference.detecting import SEPARATE_PICTURES
+from torchtubes.learning.inference.naming import inherited_names, split_between_names
+from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
+from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
+from torchtubes.learning.inference.scanning import Look, scan
+from torchtubes.learning.inference.tracks import Tracks, is_covered, partners, row_means
+from torchtubes.learning.model.network import DetectorNetwork
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
 from torchtubes.streaming.feed import Reading
@@ -35,15 +37,20 @@ _SETTLED_SCORES = {"keep": 1.0, "doubtful": DOUBTFUL_SCORE, "reject": 0.0}
 
 
 def relabel(
-    teaching: Teaching,
+    pseudo_labels: PseudoLabels,
     reading: Reading,
     network: DetectorNetwork,
     settings: dict[str, Any],
     progress: Callable[[int], None],
 ) -> Tubes:
-    table, old = teaching.table, teaching.table.tubes
+    table, old = pseudo_labels.table, pseudo_labels.table.tubes
     patches = choose_patches(reading.video, network, settings["patches"])
-    shots = scan(reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
+    search = partial(scan, reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
+    if any(result.head.settings.get(SEPARATE_PICTURES) for result in table.results):  # they may be hours apart
+        shots = [[look] for shot in search(longest_step_seconds=0) for look in shot]
+        settings = settings | {SEPARATE_PICTURES: True}
+    else:
+        shots = search()
     frames = torch.tensor(reading.indices)
     earlier = _earlier_tracks(table, shots, frames)
     is_settled, is_guess = table.where(lambda row: row.is_settled), table.where(lambda row: row.is_guess)
@@ -69,9 +76,9 @@ def relabel(
     return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still, SEARCHED_PATCHES: patches})
 
 
-def with_decisions(new: Annotations, teaching: Teaching) -> Annotations:
+def with_decisions(new: Annotations, pseudo_labels: PseudoLabels) -> Annotations:
     """The table of a result that :func:`relabel` gave, with the decisions that the review has for its tubes."""
-    old, tubes = teaching.table, new.tubes
+    old, tubes = pseudo_labels.table, new.tubes
     old_rows = dict(zip(old.tubes.ids.tolist(), old.rows, strict=True))
     copied = {new_id: old_rows[old_id] for new_id, old_id in new.results[0].head.settings[_COPIED]}
     donors = inherited_names(tubes.sparse, len(tubes), _among(old.tubes.sparse, old.tubes.frames, tubes.frames), old)
@@ -79,7 +86,9 @@ def with_decisions(new: Annotations, teaching: Teaching) -> Annotations:
 
     # In a complete frame, a gap may hide an object only where the person saw paint.
     gaps = fill_gaps(tubes.sparse, tubes.frames)
-    gaps = gaps[new.complete[gaps.columns] & ~is_covered(gaps, _among(teaching.unsure, old.tubes.frames, tubes.frames))]
+    gaps = gaps[
+        new.complete[gaps.columns] & ~is_covered(gaps, _among(pseudo_labels.unsure, old.tubes.frames, tubes.frames))
+    ]
     absent = tubes.frames[gaps.columns].split(gaps.rows.bincount(minlength=len(tubes)).tolist())
 
     rows = []

@@ -3,11 +3,11 @@
 import torch
 import torch.nn.functional as F
 
-from torchtubes.learning.ground import fit_object_test, with_sure_ground
-from torchtubes.learning.groups import MAX_GROUPS, find_groups, pool_tokens
-from torchtubes.learning.head import CELL, Cells
-from torchtubes.learning.loss import Labels, Targets, cell_targets, losses
-from torchtubes.learning.views import Views
+from torchtubes.learning.model.groups import MAX_GROUPS, find_groups, pool_tokens
+from torchtubes.learning.model.head import CELL, Cells
+from torchtubes.learning.model.loss import Labels, Targets, cell_targets, losses
+from torchtubes.learning.training.probe import fit_object_probe, with_sure_background
+from torchtubes.learning.training.views import Views
 
 SIDE = 20  # cells
 
@@ -51,9 +51,9 @@ def test_unlabelled_ground_that_looks_like_an_object_is_unknown_unless_a_person_
     tokens = torch.zeros(1, 2, SIDE // 2, SIDE // 2)
     tokens[:, :, :3, :3] = tokens[:, :, 6:9, 6:9] = 5
     views = Views(tokens, None, torch.tensor([False]), targets([[0, 0, 6, 6]]))
-    test = fit_object_test(lambda: [views], 1)
-    assert with_sure_ground(views, test).targets.ground[0, [15, 15], [15, 3]].tolist() == [0, 1]
-    assert with_sure_ground(views._replace(complete=torch.tensor([True])), test).targets.ground[0, 15, 15] == 1
+    test = fit_object_probe(lambda: [views], 1)
+    assert with_sure_background(views, test).targets.background[0, [15, 15], [15, 3]].tolist() == [0, 1]
+    assert with_sure_background(views._replace(complete=torch.tensor([True])), test).targets.background[0, 15, 15] == 1
 
 
 def test_pooling_takes_the_middle_of_a_box():

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.linking import link_leftovers, link_shot
-from torchtubes.learning.scanning import Look
-from torchtubes.learning.tracks import Tracks, is_covered, partners
+from torchtubes.learning.inference.linking import link_leftovers, link_shot
+from torchtubes.learning.inference.scanning import Look
+from torchtubes.learning.inference.tracks import Tracks, is_covered, partners
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
 

@@ -12,8 +12,8 @@ from torchvision.transforms.v2.functional import resize
 from torchtubes.appearance.dino import DinoTokens, patch_size
 from torchtubes.errors import InputError
 from torchtubes.io.video import read_frames
-from torchtubes.learning.groups import pool_tokens
-from torchtubes.learning.teaching import Teaching
+from torchtubes.learning.model.groups import pool_tokens
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.ops.boxes import clip
 from torchtubes.runtime.precision import run_finite
 
@@ -27,16 +27,16 @@ class Example(NamedTuple):
     patches: int
 
 
-def gather_named(examples: dict[str, list[Example]], teaching: Teaching, video: Path) -> bool:
+def gather_named(examples: dict[str, list[Example]], pseudo_labels: PseudoLabels, video: Path) -> bool:
     """Adds the middle box of each kept tube to the ``examples`` of its class. Says whether any has a class."""
-    table = teaching.table
+    table = pseudo_labels.table
     named = table[table.judged("keep") & table.where(lambda row: row.name)]
     for place, row in enumerate(named.rows):
         if len(own := examples.setdefault(str(row.name), [])) < _OF_A_CLASS:
             boxes = named.tubes.of_tube(place)
             frame, box = named.tubes.frames[boxes.columns[len(boxes) // 2]], boxes.boxes[len(boxes) // 2]
             box = clip(box, table.video.height, table.video.width)
-            own.append(Example(video, int(frame), box.tolist(), teaching.patches))
+            own.append(Example(video, int(frame), box.tolist(), pseudo_labels.patches))
     return len(named) > 0
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.appearance.dino import PATCH, patch_size
-from torchtubes.learning.leftovers import find_leftovers
-from torchtubes.learning.network import DetectorNetwork, Found
+from torchtubes.learning.inference.leftovers import find_leftovers
+from torchtubes.learning.model.network import DetectorNetwork, Found
 from torchtubes.ops.boxes import area, iou
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite

@@ -8,9 +8,9 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes.io.video import read_frames
-from torchtubes.learning.groups import Groups
-from torchtubes.learning.network import DetectorNetwork
-from torchtubes.learning.tracks import Tracks
+from torchtubes.learning.inference.tracks import Tracks
+from torchtubes.learning.model.groups import Groups
+from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.ops.boxes import area, clip
 from torchtubes.runtime.precision import run_finite
 from torchtubes.sparse import best_of_each

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchtubes.appearance.dino import PATCH, DinoTokens
-from torchtubes.learning.groups import Groups, pool_tokens
-from torchtubes.learning.head import Cells, Committee, peaks
+from torchtubes.learning.model.groups import Groups, pool_tokens
+from torchtubes.learning.model.head import Cells, Ensemble, peaks
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides, take
 from torchtubes.runtime.hot import hot
 
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 class DetectorNetwork(nn.Module):
     object_test: Tensor  # [C + 1]: weights and a bias that give about 1 on the tokens of the kinds that move
 
-    def __init__(self, backbone: DinoTokens, head: Committee, groups: Groups) -> None:
+    def __init__(self, backbone: DinoTokens, head: Ensemble, groups: Groups) -> None:
         super().__init__()
         self.backbone, self.head, self.groups = backbone, head, groups
         self.register_buffer("object_test", F.pad(backbone.mean.new_zeros(backbone.channels), (0, 1), value=1.0))
@@ -54,7 +54,7 @@ class DetectorNetwork(nn.Module):
         scores = scores[:, :CANDIDATES] * (sides(boxes) >= 1).all(2)
 
         # Training left out all that resembles an object, so the head also answers to bins, posts and specks.
-        likeness = pool_tokens(apply_test(tokens, self.object_test), boxes)[..., 0].clamp(0, 1)
+        likeness = pool_tokens(apply_probe(tokens, self.object_test), boxes)[..., 0].clamp(0, 1)
         scores, order = (scores * ~_is_repeat(boxes, scores) * likeness).sort(dim=1, descending=True, stable=True)
         return Found(take(boxes, order), scores, tokens)
 
@@ -62,9 +62,9 @@ class DetectorNetwork(nn.Module):
         return self.groups(pool_tokens(tokens, boxes))
 
 
-def apply_test(tokens: Tensor, test: Tensor) -> Tensor:
-    """A linear ``test`` (Tensor[C + 1]) of ``tokens`` (Tensor[B, C, h, w]), as Tensor[B, 1, h, w]."""
-    return F.conv2d(tokens, test[None, :-1, None, None].to(tokens.dtype)).float() + test[-1]
+def apply_probe(tokens: Tensor, probe: Tensor) -> Tensor:
+    """A linear ``probe`` (Tensor[C + 1]) of ``tokens`` (Tensor[B, C, h, w]), as Tensor[B, 1, h, w]."""
+    return F.conv2d(tokens, probe[None, :-1, None, None].to(tokens.dtype)).float() + probe[-1]
 
 
 def head_precision(backbone: DinoTokens) -> torch.dtype:

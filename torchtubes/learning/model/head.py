@@ -67,7 +67,7 @@ class Head(nn.Module):
         return Cells(output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], 3))
 
 
-class Committee(nn.Module):
+class Ensemble(nn.Module):
     """Heads that were trained apart. Each takes other scenery for an object, so their mean errs less than any."""
 
     def __init__(self, token_channels: int, count: int) -> None:

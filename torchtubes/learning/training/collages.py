@@ -14,8 +14,8 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes.appearance.dino import DinoTokens
-from torchtubes.learning.cutouts import Cutout, cutouts_of
-from torchtubes.learning.views import Picture, read_picture, write_view
+from torchtubes.learning.training.cutouts import Cutout, cutouts_of
+from torchtubes.learning.training.views import Picture, read_picture, write_view
 from torchtubes.ops.boxes import centres, iom, sides
 
 _MAX_CUTOUTS = 128  # of a video
@@ -34,7 +34,7 @@ _BLURS, _LEAST_CONTRAST, _VEILS = (1.2, 3.0), 0.25, (30, 225)  # a factor, a sha
 def make_collages(
     own: Sequence[Path],
     everyones: Sequence[Path],
-    test: Tensor,
+    probe: Tensor,
     backbone: DinoTokens,
     seed: int,
     progress: Callable[[int], None],
@@ -44,7 +44,7 @@ def make_collages(
     if all(collage.exists() for collage in collages):
         progress(len(collages))
         return collages
-    cutouts = list(islice((part for file in own for part in cutouts_of(*read_picture(file), test)), _MAX_CUTOUTS))
+    cutouts = list(islice((part for file in own for part in cutouts_of(*read_picture(file), probe)), _MAX_CUTOUTS))
     for view, collage in zip(own, collages, strict=True):
         if not collage.exists():
             random = Random(f"{seed} {view.name}")

@@ -16,7 +16,7 @@ from torchtubes.annotations.review_file import Review
 from torchtubes.annotations.selection import DEFAULT_CLASS
 from torchtubes.errors import InputError
 from torchtubes.io.results import RESULT_SUFFIX, result_name
-from torchtubes.learning.storage import Description, Names, folder_lock, read_description, save_description
+from torchtubes.learning.model.storage import Description, Names, folder_lock, read_description, save_description
 from torchtubes.result_file import SettingsEntry
 from torchtubes.schema import read_document
 

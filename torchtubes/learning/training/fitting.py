@@ -9,11 +9,11 @@ from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
-from torchtubes.learning.ground import with_sure_ground
-from torchtubes.learning.head import Committee
-from torchtubes.learning.loss import losses
-from torchtubes.learning.network import head_precision
-from torchtubes.learning.views import read_views
+from torchtubes.learning.model.head import Ensemble
+from torchtubes.learning.model.loss import losses
+from torchtubes.learning.model.network import head_precision
+from torchtubes.learning.training.probe import with_sure_background
+from torchtubes.learning.training.views import read_views
 
 _HEADS = 3
 _BATCH = 16  # views
@@ -26,21 +26,21 @@ _STEPS_BETWEEN_CHECKPOINTS = 100
 def fit_head(
     files: Sequence[Path],
     backbone: DinoTokens,
-    test: Tensor,
+    probe: Tensor,
     steps: int,
     seed: int,
     checkpoint: Path,
     progress: Callable[[int], None],
-) -> Committee:
+) -> Ensemble:
     """Goes on from ``checkpoint`` if it exists, and gives the same head as an unbroken run.
 
     Args:
-        test: ground that passes this test for objects is left out of the loss.
+        probe: background that passes this probe for objects is left out of the loss.
     """
     device, precision = backbone.mean.device, head_precision(backbone)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        head = Committee(backbone.channels, _HEADS)
+        head = Ensemble(backbone.channels, _HEADS)
     head.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     first = 0
@@ -58,7 +58,7 @@ def fit_head(
             views = views._replace(tokens=views.tokens.to(precision))
             kept = torch.rand(_BATCH, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
             cells = member(views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens), views.frames)
-            targets = with_sure_ground(views, test).targets
+            targets = with_sure_background(views, probe).targets
             torch.stack([*losses(cells, targets, doubt=min(1.0, done / _FULL_DOUBT)).values()]).sum().backward()
 
         optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(done / _WARM_UP, math.cos(done * math.pi / 2) ** 2)

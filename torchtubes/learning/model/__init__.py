@@ -1,0 +1,1 @@
+"""The detector: its network, its loss, its classes and its file."""

@@ -1,0 +1,95 @@
+"""Which videos a detector trains on, and for how long."""
+
+import hashlib
+import os
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from torchtubes.annotations.folders import StoredVideo
+from torchtubes.errors import InputError
+from torchtubes.io.results import locate_video
+from torchtubes.learning.model.storage import FORMAT
+from torchtubes.learning.training.examples import Example, gather_named
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
+from torchtubes.progress import progress_bar
+from torchtubes.version import __version__
+
+MIN_BOXES = 20
+_VIEWS_OF_A_VIDEO, _FEWEST_OF_A_VIDEO = 64, 4
+_MIN_VIEWS, _MAX_VIEWS = 320, 4096
+_MIN_STEPS = 500
+
+
+class _Source(NamedTuple):
+    stored: StoredVideo
+    video: Path
+    patches: int
+    reviewed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan:
+    sources: list[_Source]  # the videos to take views from
+    views: int
+    steps: int
+    seed: int
+    named: dict[str, list[Example]]  # a few boxes of each class, in case no view shows it
+    faults: dict[str, str]  # by name, why a video cannot be used
+    digest: str  # of all that shapes the detector
+
+
+def plan_training(
+    videos: Sequence[StoredVideo],
+    *,
+    views: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    video_root: str | os.PathLike[str] | None = None,
+) -> TrainingPlan:
+    """Reads each result once. Where there are too many videos, it takes the reviewed ones and a sample of the rest."""
+    sources, faults, boxes, digest = [], {}, 0, hashlib.sha256()
+    named: dict[str, list[Example]] = {}
+    with progress_bar("Reading results", len(videos)) as progress:
+        for stored in videos:
+            progress()
+            try:
+                pseudo_labels = PseudoLabels.of(stored.load())
+                video = locate_video(pseudo_labels.table.tubes, video_root)
+            except InputError as error:  # relabelling reports it
+                faults[stored.name] = str(error)
+                continue
+            has_names = gather_named(named, pseudo_labels, video)
+            # A video with no box may be full of objects that motion missed, so it is no example of background.
+            if len(pseudo_labels.trusted) or len(pseudo_labels.rejected):
+                sources.append(_Source(stored, video, pseudo_labels.patches, pseudo_labels.is_reviewed))
+                boxes += len(pseudo_labels.trusted)
+            elif not has_names:
+                continue
+            digest.update(pseudo_labels.digest.encode())
+    if boxes < MIN_BOXES:
+        advice = (
+            f"{len(faults)} of the {len(videos)} videos could not be used. The first: {next(iter(faults.values()))}"
+            if faults
+            else "Extract more videos in which objects move, or keep or draw some tubes in `torchtubes review`."
+        )
+        raise InputError(
+            f"Too little to learn from: {boxes} trusted boxes, and at least {MIN_BOXES} are needed. {advice}"
+        )
+
+    views = views or min(max(_VIEWS_OF_A_VIDEO * len(sources), _MIN_VIEWS), _MAX_VIEWS)
+    steps = steps or max(views, _MIN_STEPS)
+    random.Random(seed).shuffle(sources)
+    sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
+    digest.update(f"{views} {steps} {seed} {FORMAT} {__version__}".encode())
+    return TrainingPlan(
+        sources=sources,
+        views=views,
+        steps=steps,
+        seed=seed % 2**32,
+        named=named,
+        faults=faults,
+        digest=digest.hexdigest()[:16],
+    )
