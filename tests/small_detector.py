@@ -17,8 +17,8 @@ PATCHES = 150
 
 def untrained_detector(names=("fox", None), heads=2):
     """It has a group for each name, and scores every cell about alike, above the threshold."""
-    backbone, looks = small_dino(), torch.eye(32)[: len(names)]
-    groups, _ = find_groups(looks, torch.ones(len(names)), [f"{n}" for n in range(len(names))], torch.Generator())
+    backbone, embeddings = small_dino(), torch.eye(32)[: len(names)]
+    groups, _ = find_groups(embeddings, torch.ones(len(names)), [f"{n}" for n in range(len(names))], torch.Generator())
     network = DetectorNetwork(backbone, Ensemble(backbone.channels, heads), groups).eval()
     for head in network.head.members:
         head.output.bias.data[0] = 0

@@ -6,7 +6,7 @@ from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.relabelling import _allowed
-from torchtubes.learning.inference.scanning import Look, Seen, _look_often_enough
+from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, _search_often_enough
 from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Frame
@@ -21,11 +21,13 @@ def box(lane, frame, speed=1):
 def seen_in(frame, objects):
     """Each object is a lane, a speed and a score."""
     boxes = torch.tensor([box(lane, frame, speed) for lane, speed, _ in objects]).reshape(-1, 4)
-    return Seen(boxes, torch.tensor([seen[2] for seen in objects]), torch.ones(len(objects), 2))
+    return Sightings(boxes, torch.tensor([seen[2] for seen in objects]), torch.ones(len(objects), 2))
 
 
-def look_at(frame, *objects, leftovers=(), patch=14):
-    return Look(frame, frame, frame / 25, patch, seen_in(frame, objects), seen_in(frame, leftovers), torch.ones(0, 2))
+def search(frame, *objects, unboxed=(), patch=14):
+    return SearchedFrame(
+        frame, frame, frame / 25, patch, seen_in(frame, objects), seen_in(frame, unboxed), torch.ones(0, 2)
+    )
 
 
 def combined(seen, moving_lanes, looked_at=range(0, 21, 4), **options):
@@ -34,7 +36,7 @@ def combined(seen, moving_lanes, looked_at=range(0, 21, 4), **options):
     boxes = torch.tensor([box(lane, frame) for lane in moving_lanes for frame in FRAMES.tolist()])
     scores = torch.full((len(moving_lanes),), 0.7)
     moving = Tracks(SparseBoxes(rows, columns, boxes, scores[rows]), scores, torch.ones(len(scores), 2))
-    tracks = combine([[look_at(frame, *seen, **options) for frame in looked_at]], moving, FRAMES)
+    tracks = combine([[search(frame, *seen, **options) for frame in looked_at]], moving, FRAMES)
     lanes = {row: int(top // 50) for row, top in zip(tracks.boxes.rows.tolist(), tracks.boxes.boxes[:, 1], strict=True)}
     assert len(set(lanes.values())) == len(lanes)
     return {lane: (float(tracks.scores[row]), int(tracks.lengths[row])) for row, lane in lanes.items()}
@@ -53,7 +55,7 @@ def test_a_speck_is_doubted_unless_it_moves():
 
 
 def test_with_no_word_from_motion_a_specks_own_travel_speaks_for_it():
-    shot = [look_at(frame, (0, 2, 0.5), (1, 0, 0.55), patch=80) for frame in range(0, 21, 4)]
+    shot = [search(frame, (0, 2, 0.5), (1, 0, 0.55), patch=80) for frame in range(0, 21, 4)]
     assert (link_shot(shot, FRAMES).scores > 0.5).tolist() == [True, False]
 
 
@@ -69,11 +71,11 @@ def test_a_doubt_goes_whole_where_a_person_has_answered_it():
     assert len(_allowed(found, nothing, nothing, FRAMES == 5)) == 0
 
 
-def test_leftovers_are_doubtful_in_every_frame():
-    assert combined([(0, 1, 0.8)], moving_lanes=[0], leftovers=[(1, 1, 0.25)])[1] == (DOUBTFUL_SCORE, len(FRAMES))
+def test_unboxed_regions_are_doubtful_in_every_frame():
+    assert combined([(0, 1, 0.8)], moving_lanes=[0], unboxed=[(1, 1, 0.25)])[1] == (DOUBTFUL_SCORE, len(FRAMES))
 
 
-def test_motion_extends_a_track_beyond_the_detectors_looks():
+def test_motion_extends_a_track_beyond_the_searched_frames():
     assert combined([(0, 1, 0.8)], moving_lanes=[0], looked_at=[4, 8, 12])[0][1] == len(FRAMES)
 
 
@@ -88,9 +90,9 @@ def test_fast_objects_are_looked_at_more_often():
 
     def rows_looked_at(speed):
         def look(frames):
-            return [look_at(frame.row, (0, speed, 0.9), (1, 0, 0.9)) for frame in frames]
+            return [search(frame.row, (0, speed, 0.9), (1, 0, 0.9)) for frame in frames]
 
-        return [found.row for found in _look_often_enough(stretch, look(stretch[:1])[0], look, 0.3)]
+        return [found.row for found in _search_often_enough(stretch, look(stretch[:1])[0], look, 0.3)]
 
     assert rows_looked_at(1) == [8, 16]
     assert rows_looked_at(6) == list(range(2, 17, 2))

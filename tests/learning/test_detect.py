@@ -46,9 +46,9 @@ def colours_in(pixels, boxes):
 @pytest.fixture
 def detector(monkeypatch):
     detector = untrained_detector(names=("red", "blue"))
-    detector.network.forward, detector.network.looks = find_squares, colours_in
-    detector.network.groups.likeness = lambda looks: looks[..., [RED, BLUE]]
-    monkeypatch.setattr("torchtubes.learning.inference.scanning.find_leftovers", lambda found, _: found.boxes[:, :0])
+    detector.network.forward, detector.network.embed = find_squares, colours_in
+    detector.network.groups.likeness = lambda embeddings: embeddings[..., [RED, BLUE]]
+    monkeypatch.setattr("torchtubes.learning.inference.scanning.find_unboxed", lambda found, _: found.boxes[:, :0])
     return detector
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.inference.linking import link_leftovers, link_shot
-from torchtubes.learning.inference.scanning import Look
+from torchtubes.learning.inference.linking import link_shot, link_unboxed
+from torchtubes.learning.inference.scanning import SearchedFrame
 from torchtubes.learning.inference.tracks import Tracks, is_covered, partners
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
@@ -15,15 +15,15 @@ _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's trac
 _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, if it sees all the others
 
 
-def combine(shots: list[list[Look]], moving: Tracks, frames: Tensor) -> Tracks:
-    """The detector's tracks, what is left of the ``moving`` ones, and the leftovers."""
+def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) -> Tracks:
+    """The detector's tracks, what is left of the ``moving`` ones, and the unboxed regions."""
     witness = replace(moving.boxes, box_scores=moving.scores[moving.boxes.rows])
     trusted = moving.boxes_of(moving.scores >= KEEP_SCORE)
     found = Tracks.join([link_shot(shot, frames, witness) for shot in shots])
 
     kept = found.boxes_of(found.scores >= KEEP_SCORE)
     rest = moving.boxes[~is_covered(moving.boxes, kept)]
-    # Motion goes on where the detector has lost an object, or has not yet had a look at it.
+    # Motion goes on where the detector has lost an object, or has not yet seen it.
     partner, times = partners(trusted, kept, len(moving.scores))
     goes_on = (times >= _PARTNER_SHARE * moving.lengths)[rest.rows]
     boxes = SparseBoxes.concatenate([found.boxes, replace(rest, rows=partner[rest.rows])[goes_on]])
@@ -32,5 +32,5 @@ def combine(shots: list[list[Look]], moving: Tracks, frames: Tensor) -> Tracks:
     # In a video whose kind it has not learned, the detector's silence says nothing.
     familiarity = is_covered(trusted, kept).sum() / max(1, len(trusted))
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
-    leftovers = [link_leftovers(shot, frames) for shot in shots]
-    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.looks), *leftovers])
+    unboxed = [link_unboxed(shot, frames) for shot in shots]
+    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings), *unboxed])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtubes.io.video import VideoSource, open_video
-from torchtubes.learning.inference.linking import link_leftovers, link_pictures, link_shot
+from torchtubes.learning.inference.linking import link_pictures, link_shot, link_unboxed
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.inference.scanning import LONGEST_STEP_SECONDS, scan
@@ -62,13 +62,13 @@ class VideoDetector(nn.Module):
         if separate:
             parts = [link_pictures(shot, self._class_of) for shot in shots]
         else:
-            parts = [link(shot, frames) for shot in shots for link in (link_shot, link_leftovers)]
+            parts = [link(shot, frames) for shot in shots for link in (link_shot, link_unboxed)]
         settings = self.describe() | span | {SEPARATE_PICTURES: separate}
         tubes = tubes_of(Tracks.join(parts), network.groups, reading, settings)
         rejected = tubes.keep.new_tensor([self.detector.description.rejected[n] for n in tubes.groups.values()])
         tubes, _ = ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)
         return replace(tubes, settings=tubes.settings | {STILL_TUBES: tubes.ids.tolist(), SEARCHED_PATCHES: patches})
 
-    def _class_of(self, looks: Tensor) -> Tensor:
+    def _class_of(self, embeddings: Tensor) -> Tensor:
         labels = self.detector.group_labels
-        return labels[self.detector.network.groups.likeness(looks.to(labels.device)).argmax(1)].cpu()
+        return labels[self.detector.network.groups.likeness(embeddings.to(labels.device)).argmax(1)].cpu()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
-from torchtubes.learning.inference.scanning import Look, Seen, mean_overlap
+from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, mean_overlap
 from torchtubes.learning.inference.tracks import Tracks, best_overlaps, row_means
 from torchtubes.ops.boxes import area, centres, sides
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
@@ -15,10 +15,10 @@ from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
 
 _MIN_LINKED = 0.2  # the score of a box that motion does not confirm
-_MAX_GAP, _MAX_COST = 12, 4.5  # in looks
-_LEFTOVER_GAP, _LEFTOVER_COST = 3, 10.0
+_MAX_GAP, _MAX_COST = 12, 4.5  # in searched frames
+_UNBOXED_GAP, _UNBOXED_COST = 3, 10.0
 _PERSISTENT = 3  # sightings
-_LOOK_WEIGHT = 0.7  # where all objects are alike, their looks are mostly noise
+_EMBEDDING_WEIGHT = 0.7  # where all objects are alike, their embeddings are mostly noise
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
 # Log-odds for each unit of a term.
 _WEIGHTS = {"bias": -2.9, "score": 8.0, "moving": 2.2, "sightings": 0.5, "staying": -1.2, "smallness": -2.0}
@@ -29,27 +29,27 @@ _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's m
 _CONTINUOUS = 1 / 3  # the IoU of a box that has moved by half its side. Objects in unrelated pictures overlap less
 
 
-def _listed(shot: list[Look], parts: list[Seen]) -> tuple[SparseBoxes, Tensor]:
-    """The boxes of ``parts``, one for each look, with places in ``shot`` for rows. Also returns their looks."""
+def _listed(shot: list[SearchedFrame], parts: list[Sightings]) -> tuple[SparseBoxes, Tensor]:
+    """The boxes of ``parts``, one for each frame, with places in ``shot`` for rows. Also returns their embeddings."""
     times = torch.repeat_interleave(torch.tensor([len(part.scores) for part in parts]))
-    boxes, scores, looks = map(torch.cat, zip(*parts, strict=True))
-    return SparseBoxes(times, torch.tensor([look.row for look in shot])[times], boxes, scores), looks
+    boxes, scores, embeddings = map(torch.cat, zip(*parts, strict=True))
+    return SparseBoxes(times, torch.tensor([frame.row for frame in shot])[times], boxes, scores), embeddings
 
 
-def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
+def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
     """Links one shot's boxes. One that meets a box of ``moving``, which motion found, is surer by its score."""
-    seen, looks = _listed(shot, [look.objects for look in shot])
+    seen, embeddings = _listed(shot, [frame.objects for frame in shot])
     moves = torch.zeros_like(seen.box_scores)
     if moving is not None:
         theirs, confirmed = best_overlaps(moving, seen)
         moves.scatter_reduce_(0, confirmed, moving.box_scores[theirs], "amax")
     usable = (seen.box_scores > _MIN_LINKED) | (moves >= KEEP_SCORE)
-    seen, looks, moves = seen[usable], looks[usable], moves[usable]
+    seen, embeddings, moves = seen[usable], embeddings[usable], moves[usable]
 
-    detections = Detections(seen.rows, seen.boxes, seen.box_scores, _LOOK_WEIGHT * looks, None)
+    detections = Detections(seen.rows, seen.boxes, seen.box_scores, _EMBEDDING_WEIGHT * embeddings, None)
     tracks = link_detections(detections, _MAX_GAP, _MAX_COST)
     counts = tracks.bincount()
-    moves, looks = (row_means(values, tracks, len(counts)) for values in (moves, looks))
+    moves, embeddings = (row_means(values, tracks, len(counts)) for values in (moves, embeddings))
     size = row_means(area(seen.boxes).sqrt(), tracks, len(counts)).clamp(min=1e-3)
     travelled = (_travel(seen.boxes, tracks, len(counts)) / size).clamp(max=1)
     # Specks drift too, so a track's own travel speaks for a small object only where motion has not been asked.
@@ -69,52 +69,53 @@ def link_shot(shot: list[Look], frames: Tensor, moving: SparseBoxes | None = Non
 
     order = tracks.argsort(stable=True)
     known, times = _steadied(SparseBoxes(tracks, seen.columns, seen.boxes, box_scores)[order]), seen.rows[order]
-    seconds = torch.tensor([look.seconds for look in shot])[times]
+    seconds = torch.tensor([frame.seconds for frame in shot])[times]
     filled = fill_gaps(known, frames, (times.diff() == 1) | (seconds.diff() <= _MAX_FILLED_SECONDS))
     scores = odds.sigmoid().clamp(min=DOUBTFUL_SCORE * _persists(counts, shot))
-    return Tracks(SparseBoxes.concatenate([known, filled]), scores, looks)
+    return Tracks(SparseBoxes.concatenate([known, filled]), scores, embeddings)
 
 
-def link_leftovers(shot: list[Look], frames: Tensor) -> Tracks:
+def link_unboxed(shot: list[SearchedFrame], frames: Tensor) -> Tracks:
     """Doubtful tracks of what looks like the objects and has no box. Their shapes waver, so links are loose."""
-    seen, looks = _listed(shot, [look.leftovers for look in shot])
-    detections = Detections(seen.rows, seen.boxes, seen.box_scores, 0 * looks, None)
-    tracks = link_detections(detections, _LEFTOVER_GAP, _LEFTOVER_COST)
+    seen, embeddings = _listed(shot, [frame.unboxed for frame in shot])
+    detections = Detections(seen.rows, seen.boxes, seen.box_scores, 0 * embeddings, None)
+    tracks = link_detections(detections, _UNBOXED_GAP, _UNBOXED_COST)
     counts, known = tracks.bincount(), replace(seen, rows=tracks)[tracks.argsort(stable=True)]
     boxes = SparseBoxes.concatenate([known, fill_gaps(known, frames)])
-    return Tracks(boxes, DOUBTFUL_SCORE * _persists(counts, shot), row_means(looks, tracks, len(counts)))
+    return Tracks(boxes, DOUBTFUL_SCORE * _persists(counts, shot), row_means(embeddings, tracks, len(counts)))
 
 
-def link_pictures(shot: list[Look], class_of: Callable[[Tensor], Tensor]) -> Tracks:
-    """For pictures with no clock, which may be hours apart. ``shot`` has a look at every one.
+def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor]) -> Tracks:
+    """For pictures with no clock, which may be hours apart. ``shot`` holds every one.
 
     Each box keeps the place, verdict and class that it has in its picture alone, and no track has a gap. So a wrong
-    link costs only an identity. ``class_of`` gives a number (Tensor[N]) for each of some looks (Tensor[N, C]).
+    link costs only an identity. ``class_of`` gives a number (Tensor[N]) for each of some embeddings (Tensor[N, C]).
     """
-    seen, looks = _listed(shot, [look.objects for look in shot])
+    seen, embeddings = _listed(shot, [frame.objects for frame in shot])
     usable = seen.box_scores > _MIN_LINKED
-    seen, looks = seen[usable], looks[usable]
+    seen, embeddings = seen[usable], embeddings[usable]
     odds = _WEIGHTS["bias"] + _WEIGHTS["score"] * seen.box_scores
     odds += _WEIGHTS["smallness"] * _smallness(area(seen.boxes).sqrt().clamp(min=1e-3), shot)
-    leftovers, leftover_looks = _listed(shot, [look.leftovers for look in shot])
-    own = SparseBoxes.concatenate([replace(seen, box_scores=odds.sigmoid()), leftovers])
-    looks, scores = torch.cat([looks, leftover_looks]), own.box_scores.clamp(min=DOUBTFUL_SCORE)
+    unboxed, unboxed_embeddings = _listed(shot, [frame.unboxed for frame in shot])
+    own = SparseBoxes.concatenate([replace(seen, box_scores=odds.sigmoid()), unboxed])
+    embeddings, scores = torch.cat([embeddings, unboxed_embeddings]), own.box_scores.clamp(min=DOUBTFUL_SCORE)
 
     tracks = torch.arange(len(own))
     if len(shot) > 1 and mean_overlap(shot) >= _CONTINUOUS:
         # Each class and verdict has a stretch of time to itself, too far from the next for a link.
-        times, order = (own.rows + (len(shot) + 1) * (2 * class_of(looks) + (scores >= KEEP_SCORE))).sort(stable=True)
-        detections = Detections(times, own.boxes[order], scores[order], _LOOK_WEIGHT * looks[order], None)
+        kinds = 2 * class_of(embeddings) + (scores >= KEEP_SCORE)
+        times, order = (own.rows + (len(shot) + 1) * kinds).sort(stable=True)
+        detections = Detections(times, own.boxes[order], scores[order], _EMBEDDING_WEIGHT * embeddings[order], None)
         tracks[order] = link_detections(detections, 1, _MAX_COST)
-    best = best_of_each(tracks, scores)  # a mean of looks could be of a class that none of them is
-    return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), looks[best])
+    best = best_of_each(tracks, scores)  # a mean of embeddings could be of a class that none of them is
+    return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), embeddings[best])
 
 
-def _smallness(size: Tensor, shot: list[Look]) -> Tensor:
+def _smallness(size: Tensor, shot: list[SearchedFrame]) -> Tensor:
     return (_CLEAR_PATCHES * shot[0].patch / size).log().clamp(min=0)
 
 
-def _persists(counts: Tensor, shot: list[Look]) -> Tensor:
+def _persists(counts: Tensor, shot: list[SearchedFrame]) -> Tensor:
     """Whether each track is seen so often that it may be an object, whatever else speaks against it."""
     return counts >= min(len(shot), _PERSISTENT)
 

@@ -23,7 +23,7 @@ def split_between_names(tracks: Tracks, earlier: SparseBoxes, table: Annotations
     starts = boxes.rows.diff(prepend=boxes.rows.new_tensor([-1])) > 0
     starts[places[1:][(names.diff() != 0) & (boxes.rows[places].diff() == 0)]] = True
     origins = boxes.rows[starts]
-    return Tracks(replace(boxes, rows=starts.cumsum(0) - 1), tracks.scores[origins], tracks.looks[origins])
+    return Tracks(replace(boxes, rows=starts.cumsum(0) - 1), tracks.scores[origins], tracks.embeddings[origins])
 
 
 def inherited_names(boxes: SparseBoxes, count: int, earlier: SparseBoxes, table: Annotations) -> list[Row]:

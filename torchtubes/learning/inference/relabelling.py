@@ -13,9 +13,9 @@ from torchtubes.annotations.table import DOUBTFUL_SCORE, Annotations
 from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.detecting import SEPARATE_PICTURES
 from torchtubes.learning.inference.naming import inherited_names, split_between_names
-from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_looks
+from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_embeddings
 from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
-from torchtubes.learning.inference.scanning import Look, scan
+from torchtubes.learning.inference.scanning import SearchedFrame, scan
 from torchtubes.learning.inference.tracks import Tracks, is_covered, partners, row_means
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
@@ -47,7 +47,7 @@ def relabel(
     patches = choose_patches(reading.video, network, settings["patches"])
     search = partial(scan, reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
     if any(result.head.settings.get(SEPARATE_PICTURES) for result in table.results):  # they may be hours apart
-        shots = [[look] for shot in search(longest_step_seconds=0) for look in shot]
+        shots = [[frame] for shot in search(longest_step_seconds=0) for frame in shot]
         settings = settings | {SEPARATE_PICTURES: True}
     else:
         shots = search()
@@ -61,7 +61,7 @@ def relabel(
     found = split_between_names(found, earlier.boxes, table)
     tracks = Tracks.join([settled, found])
     wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
-    tracks = with_all_looks(tracks, wanted & (tracks.scores >= DOUBTFUL_SCORE), reading, network)
+    tracks = with_all_embeddings(tracks, wanted & (tracks.scores >= DOUBTFUL_SCORE), reading, network)
 
     # A named object joins a group of its name, so that it keeps the name, and follows when that group is renamed.
     donors = [*table.rows, *inherited_names(found.boxes, len(found.scores), earlier.boxes, table)]
@@ -72,7 +72,7 @@ def relabel(
     copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
     moves = is_covered(tubes.sparse, earlier.boxes_of(~is_guess & (earlier.scores >= KEEP_SCORE)))
     is_still = row_means(moves.float(), tubes.sparse.rows, len(tubes)) < _MOVING_SHARE
-    still = tubes.ids[is_still | (tubes.scores <= DOUBTFUL_SCORE)].tolist()  # a leftover may enclose what moves
+    still = tubes.ids[is_still | (tubes.scores <= DOUBTFUL_SCORE)].tolist()  # an unboxed region may enclose what moves
     return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still, SEARCHED_PATCHES: patches})
 
 
@@ -113,17 +113,17 @@ def _among(boxes: SparseBoxes, own_frames: Tensor, frames: Tensor) -> SparseBoxe
     return replace(boxes, columns=torch.searchsorted(frames, numbers))[torch.isin(numbers, frames)]
 
 
-def _earlier_tracks(table: Annotations, shots: list[list[Look]], frames: Tensor) -> Tracks:
+def _earlier_tracks(table: Annotations, shots: list[list[SearchedFrame]], frames: Tensor) -> Tracks:
     """The reviewed tubes, with scores that agree with what an export would do with each."""
-    tubes, looks, scores = table.tubes, [look for shot in shots for look in shot], []
+    tubes, searched, scores = table.tubes, [frame for shot in shots for frame in shot], []
     for row, score, verdict in zip(table.rows, tubes.scores.tolist(), table.verdicts(), strict=True):
         low, high = _SCORE_RANGES[verdict]
         if verdict == "keep" and row.own_name:
             low = _NAMED_SCORE
         scores.append(_SETTLED_SCORES[verdict] if row.verdict else min(max(score, low), high))
-    rows = torch.cat([_in_frame(tubes, look.number).rows for look in looks])
-    mean_looks = row_means(torch.cat([look.given_looks for look in looks]), rows, len(tubes))
-    return Tracks(_among(tubes.sparse, tubes.frames, frames), torch.tensor(scores), mean_looks)
+    rows = torch.cat([_in_frame(tubes, frame.number).rows for frame in searched])
+    mean_embeddings = row_means(torch.cat([frame.given_embeddings for frame in searched]), rows, len(tubes))
+    return Tracks(_among(tubes.sparse, tubes.frames, frames), torch.tensor(scores), mean_embeddings)
 
 
 def _allowed(found: Tracks, settled: Tracks, unsettled: Tracks, complete: Tensor) -> SparseBoxes:

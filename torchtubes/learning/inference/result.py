@@ -22,9 +22,10 @@ from torchtubes.version import __version__
 MIN_TUBE_SCORE = 0.1  # tubes that score less would only pile up in a long video's result
 
 
-def with_all_looks(tracks: Tracks, wanted: Tensor, reading: Reading, network: DetectorNetwork) -> Tracks:
-    """Looks at one box of each ``wanted`` track that lies between the searched frames, so that it gets a group."""
-    unseen, info, looks = tracks.boxes_of(wanted & ~tracks.looks.any(1)), reading.video.info, tracks.looks.clone()
+def with_all_embeddings(tracks: Tracks, wanted: Tensor, reading: Reading, network: DetectorNetwork) -> Tracks:
+    """Embeds one box of each ``wanted`` track that lies between the searched frames, so that it gets a group."""
+    info, embeddings = reading.video.info, tracks.embeddings.clone()
+    unseen = tracks.boxes_of(wanted & ~embeddings.any(1))
     unseen = unseen[best_of_each(unseen.rows, area(unseen.boxes))]
     assert info.path is not None and reading.size is not None
     numbers, (rows, columns) = torch.tensor(reading.indices)[unseen.columns], reading.size
@@ -32,8 +33,8 @@ def with_all_looks(tracks: Tracks, wanted: Tensor, reading: Reading, network: De
     for number, frame in read_frames(info.path, numbers.tolist()) if len(unseen) else ():
         own, pixels = unseen[numbers == number], resize(frame[None].to(network.object_test.device), [rows, columns])
         tokens = run_finite(network.backbone, "DINOv2", pixels)
-        looks[own.rows] = network.looks(tokens, (own.boxes * growth)[None].to(tokens.device))[0].cpu()
-    return tracks._replace(looks=looks)
+        embeddings[own.rows] = network.embed(tokens, (own.boxes * growth)[None].to(tokens.device))[0].cpu()
+    return tracks._replace(embeddings=embeddings)
 
 
 def tubes_of(
@@ -44,7 +45,7 @@ def tubes_of(
     Each joins the nearest of its ``preferred`` groups (bool Tensor[K, G]), or with none, of all.
     """
     info, boxes, ids = reading.video.info, tracks.boxes, torch.arange(1, len(tracks.scores) + 1)
-    likeness, seen = groups.likeness(tracks.looks.to(groups.centres.device)).cpu(), tracks.looks.any(1)
+    likeness, seen = groups.likeness(tracks.embeddings.to(groups.centres.device)).cpu(), tracks.embeddings.any(1)
     nearest = (likeness + 3 * preferred).argmax(1)  # cosines differ by 2 at most
     return Tubes.from_boxes(
         boxes.rows,

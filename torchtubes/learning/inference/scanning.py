@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.appearance.dino import PATCH, patch_size
-from torchtubes.learning.inference.leftovers import find_leftovers
+from torchtubes.learning.inference.unboxed import find_unboxed
 from torchtubes.learning.model.network import DetectorNetwork, Found
 from torchtubes.ops.boxes import area, iou
 from torchtubes.runtime.hot import pad_for_compiler
@@ -26,25 +26,25 @@ _STRETCH = 32  # frames with one stride
 LONGEST_STEP_SECONDS = 0.3
 _CLEAR_SCORE = 0.25
 _STAYS_PUT = 0.8  # IoU
-_MIN_OVERLAP = 0.5  # the mean IoU from one look to the next, below which boxes cannot be linked or interpolated well
+_MIN_OVERLAP = 0.5  # the mean IoU from one searched frame to the next, below which links and filled gaps are poor
 
 
-class Seen(NamedTuple):
+class Sightings(NamedTuple):
     boxes: Tensor  # [N, 4], in source pixels
     scores: Tensor  # [N]
-    looks: Tensor  # [N, C]
+    embeddings: Tensor  # [N, C]
 
 
-class Look(NamedTuple):
+class SearchedFrame(NamedTuple):
     """What the detector sees in one frame, on the CPU."""
 
     row: int  # the frame's place among those that were read
     number: int
     seconds: float
     patch: float  # the side of one, in source pixels
-    objects: Seen
-    leftovers: Seen
-    given_looks: Tensor  # [M, C]: of the boxes that were asked about
+    objects: Sightings
+    unboxed: Sightings
+    given_embeddings: Tensor  # [M, C]: of the boxes that were asked about
 
 
 def scan(
@@ -55,12 +55,12 @@ def scan(
     *,
     given: Callable[[int], Tensor] = lambda _: torch.zeros(0, 4),
     longest_step_seconds: float = LONGEST_STEP_SECONDS,
-) -> list[list[Look]]:
-    """Each shot's looks in order of time. Its first and last frames are among them.
+) -> list[list[SearchedFrame]]:
+    """Each shot's searched frames in order of time. Its first and last frames are among them.
 
     Args:
-        given: from a frame's number to other boxes (Tensor[M, 4]) whose looks are wanted.
-        longest_step_seconds: between two looks while anything moves. With 0, no frame at all is left out.
+        given: from a frame's number to other boxes (Tensor[M, 4]) whose embeddings are wanted.
+        longest_step_seconds: between two searched frames while anything moves. With 0, no frame at all is left out.
     """
     info, device = reading.video.info, network.backbone.mean.device
     reading.size = rows, columns = patch_size(info.height, info.width, patches)
@@ -68,31 +68,33 @@ def scan(
     patch = PATCH * info.width / columns
     frames = chain.from_iterable(feed([reading], device))
 
-    def sightings(tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Seen]:
-        batch = Seen((boxes / growth).cpu(), scores.cpu(), network.looks(tokens, boxes).cpu())
-        return [Seen(*(values[row, kept] for values in batch)) for row, kept in enumerate(batch.scores > MIN_SCORE)]
+    def sightings(tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Sightings]:
+        batch = Sightings((boxes / growth).cpu(), scores.cpu(), network.embed(tokens, boxes).cpu())
+        clear = batch.scores > MIN_SCORE
+        return [Sightings(*(values[row, kept] for values in batch)) for row, kept in enumerate(clear)]
 
-    def look_at(chosen: list[Frame]) -> Iterator[Look]:
+    def search(chosen: list[Frame]) -> Iterator[SearchedFrame]:
         for start in range(0, len(chosen), _CHUNK[device.type]):
             part = chosen[start : start + _CHUNK[device.type]]
             pixels = pad_for_compiler(torch.stack([frame.pixels for frame in part]), _CHUNK[device.type])
             found = run_finite(network, "detector", pixels)
             found = Found(*(values[: len(part)] for values in found))
-            asked, leftovers = [given(frame.number) for frame in part], find_leftovers(found, network.object_test)
+            asked, unboxed = [given(frame.number) for frame in part], find_unboxed(found, network.object_test)
             padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth
-            given_looks = network.looks(found.tokens, padded).cpu()
+            given_embeddings = network.embed(found.tokens, padded).cpu()
             clear = sightings(found.tokens, found.boxes, found.scores)
-            vague = sightings(found.tokens, leftovers, DOUBTFUL_SCORE * (area(leftovers) > 0))
-            for frame, own, looks, objects, others in zip(part, asked, given_looks, clear, vague, strict=True):
-                yield Look(frame.row, frame.number, frame.seconds, patch, objects, others, looks[: len(own)].clone())
+            vague = sightings(found.tokens, unboxed, DOUBTFUL_SCORE * (area(unboxed) > 0))
+            for frame, own, embedded, objects, others in zip(part, asked, given_embeddings, clear, vague, strict=True):
+                embedded = embedded[: len(own)].clone()
+                yield SearchedFrame(frame.row, frame.number, frame.seconds, patch, objects, others, embedded)
 
-    shots: list[list[Look]] = []
+    shots: list[list[SearchedFrame]] = []
     steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), longest_step_seconds and _MAX_SKIP_SECONDS)
     done = 0
     for stretch, starts_shot in _stretches(steps):
         if starts_shot:
-            shots.append(list(look_at(stretch[:1])))
-        shots[-1] += _look_often_enough(stretch, shots[-1][-1], look_at, longest_step_seconds)
+            shots.append(list(search(stretch[:1])))
+        shots[-1] += _search_often_enough(stretch, shots[-1][-1], search, longest_step_seconds)
         progress(stretch[-1].row + 1 - done)
         done = stretch[-1].row + 1
     return shots
@@ -111,28 +113,32 @@ def _stretches(steps: Iterable[Step]) -> Iterator[tuple[list[Frame], bool]]:
         yield held, first
 
 
-def _look_often_enough(
-    stretch: list[Frame], first: Look, look_at: Callable[[list[Frame]], Iterable[Look]], longest_step_seconds: float
-) -> list[Look]:
-    """Halves the stride until boxes overlap from one look to the next. Returns the looks after ``first``."""
+def _search_often_enough(
+    stretch: list[Frame],
+    first: SearchedFrame,
+    search: Callable[[list[Frame]], Iterable[SearchedFrame]],
+    longest_step_seconds: float,
+) -> list[SearchedFrame]:
+    """Halves the stride until boxes overlap from one searched frame to the next. Returns the frames after ``first``."""
     interval = abs(stretch[-1].seconds - stretch[0].seconds) / max(1, len(stretch) - 1)
     stride = _STRETCH
     while stride > 1 and stride * interval > longest_step_seconds:
         stride //= 2
-    looks = {first.row: first}
+    searched = {first.row: first}
     while True:
         wanted = {frame.row: frame for frame in [*stretch[::stride], stretch[-1]]}
-        looks |= {look.row: look for look in look_at([frame for row, frame in wanted.items() if row not in looks])}
-        ordered = [looks[row] for row in wanted]
+        new = search([frame for row, frame in wanted.items() if row not in searched])
+        searched |= {frame.row: frame for frame in new}
+        ordered = [searched[row] for row in wanted]
         if stride == 1 or mean_overlap(ordered) >= _MIN_OVERLAP:
             return ordered[1:]
         stride //= 2
 
 
-def mean_overlap(looks: list[Look]) -> float:
-    """How well the clear boxes of each look are matched in the next. Those that stay put say nothing of the rest."""
-    pairs = pairwise(look.objects for look in looks)
+def mean_overlap(searched: list[SearchedFrame]) -> float:
+    """How well the clear boxes of each frame are matched in the next. Those that stay put say nothing of the rest."""
+    pairs = pairwise(frame.objects for frame in searched)
     overlaps = [iou(now.boxes[now.scores > _CLEAR_SCORE, None], then.boxes) for now, then in pairs]
     matches = torch.cat([torch.zeros(0), *(F.pad(overlap, (0, 1)).amax(1) for overlap in overlaps)])
     moving = matches[matches < _STAYS_PUT]
-    return float(moving.mean()) if len(moving) >= len(looks) / 2 else 1.0
+    return float(moving.mean()) if len(moving) >= len(searched) / 2 else 1.0

@@ -18,7 +18,7 @@ class Tracks(NamedTuple):
 
     boxes: SparseBoxes
     scores: Tensor  # [K]
-    looks: Tensor  # [K, C]: zero for an object that the detector never had a look at
+    embeddings: Tensor  # [K, C]: zero for an object that the detector never saw
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -26,8 +26,8 @@ class Tracks(NamedTuple):
         for part in parts:
             boxes.append(replace(part.boxes, rows=part.boxes.rows + count))
             count += len(part.scores)
-        scores, looks = torch.cat([part.scores for part in parts]), torch.cat([part.looks for part in parts])
-        return cls(SparseBoxes.concatenate(boxes), scores, looks)
+        scores, embeddings = torch.cat([part.scores for part in parts]), torch.cat([part.embeddings for part in parts])
+        return cls(SparseBoxes.concatenate(boxes), scores, embeddings)
 
     @property
     def lengths(self) -> Tensor:

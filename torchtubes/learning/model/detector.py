@@ -60,7 +60,7 @@ class Detector(nn.Module):
         """Reads the ``--out`` folder of `torchtubes learn`, with the names given in its review, or a saved file.
 
         Args:
-            classes: other classes to fine-tune for, in the order of their labels. Those that it knows keep their looks.
+            classes: other classes to fine-tune for, in the order of their labels. Those that it knows keep their groups.
         """
         file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
         network, description = load_network(file)
@@ -122,7 +122,7 @@ class Detector(nn.Module):
         frames = torch.cat([frame for frame, _ in scaled])
         with torch.autocast(frames.device.type, enabled=False):
             found = self.network(frames)
-            groups = self.network.groups.likeness(self.network.looks(found.tokens, found.boxes)).argmax(2)
+            groups = self.network.groups.likeness(self.network.embed(found.tokens, found.boxes)).argmax(2)
         results = []
         for place, (_, growth) in enumerate(scaled):
             boxes, scores, labels = found.boxes[place], found.scores[place], self.group_labels[groups[place]]
@@ -147,7 +147,7 @@ class Detector(nn.Module):
         with torch.autocast(frame.device.type, enabled=False):
             (cells, tokens), (halved, scale) = self.network.cells(frame), halve(frame)
             whole, half = cost(cells, 1.0), cost(self.network.cells(halved)[0], scale)
-            likeness = self.network.groups.likeness(self.network.looks(tokens, boxes[None])[0])
+            likeness = self.network.groups.likeness(self.network.embed(tokens, boxes[None])[0])
         chances = (_CLASS_SHARPNESS * likeness).softmax(1) * (self.group_labels == labels[:, None])
         classification = -chances.sum(1).log().sum() / max(1, len(labels))
         return {name: (whole[name] + half[name]) / 2 for name in whole} | {"classification": classification}

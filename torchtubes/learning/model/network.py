@@ -58,7 +58,7 @@ class DetectorNetwork(nn.Module):
         scores, order = (scores * ~_is_repeat(boxes, scores) * likeness).sort(dim=1, descending=True, stable=True)
         return Found(take(boxes, order), scores, tokens)
 
-    def looks(self, tokens: Tensor, boxes: Tensor) -> Tensor:
+    def embed(self, tokens: Tensor, boxes: Tensor) -> Tensor:
         return self.groups(pool_tokens(tokens, boxes))
 
 

@@ -15,7 +15,7 @@ _COVER = 0.25  # of a patch
 _MIN_PATCHES = 2
 
 
-def find_leftovers(found: Found, probe: Tensor) -> Tensor:
+def find_unboxed(found: Found, probe: Tensor) -> Tensor:
     """Boxes round the patches that pass the ``probe`` and lie in no clear box, as zero-padded Tensor[B, N, 4]."""
     rows, columns = found.tokens.shape[2:]
     left, top, right, bottom = (enlarge(found.boxes, 1, _SPILL) / PATCH).unbind(2)
