@@ -60,7 +60,7 @@ class Detector(nn.Module):
         """Reads the ``--out`` folder of `torchtubes learn`, with the names given in its review, or a saved file.
 
         Args:
-            classes: other classes to fine-tune for, in the order of their labels. Those that it knows keep their groups.
+            classes: other classes to fine-tune for, in the order of their labels. Known ones keep their groups.
         """
         file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
         network, description = load_network(file)
