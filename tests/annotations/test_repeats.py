@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from made_edits import exported, keys_of, save
 from made_results import FRAMES, tube, walker, write_grouped, write_result
 
-from torchtubes.annotations.edits import Draw, Judge, LabelledTube, Relabel
+from torchtubes.annotations.edits import Draw, Judge, LabelledTube, Name, Place, Relabel
 
 ALL = list(range(FRAMES))
 RIGHTWARDS = {frame: walker(frame) for frame in ALL}
@@ -48,9 +48,9 @@ def test_a_kept_duplicate_gives_no_second_label(tmp_path):
 
 def test_a_drawn_tube_takes_the_place_and_the_class_of_the_one_on_its_object(tmp_path):
     results = write_grouped(tmp_path, "a", tube(range(6), group=0), names=["hen"])
-    later = {frame: BESIDE[frame] for frame in ALL[4:]}
+    later = {frame: BESIDE[frame] for frame in ALL[3:]}
     save(results, draw(keys_of(results)[0], "new", later))
-    assert list(exported(results).values()) == [("hen", {frame: walker(frame) for frame in ALL[:4]}), ("hen", later)]
+    assert list(exported(results).values()) == [("hen", {frame: walker(frame) for frame in ALL[:3]}), ("hen", later)]
 
 
 def test_a_tube_that_changes_objects_repeats_none_of_the_drawn_ones(tmp_path):
@@ -77,3 +77,21 @@ def test_every_drawn_box_is_exported(tmp_path_factory, paths):
     drawn = [{frame: (RIGHTWARDS, LEFTWARDS, BESIDE)[path[frame]][frame] for frame in sorted(path)} for path in paths]
     save(results, *(draw(keys_of(results)[0], f"{n}", boxes, "drawn") for n, boxes in enumerate(drawn)))
     assert [boxes for _, (name, boxes) in sorted(exported(results).items()) if name == "drawn"] == drawn
+
+
+def test_a_rider_stays_beside_a_drawn_bicycle_and_one_frame_displaces_nothing(tmp_path):
+    results = write_result(tmp_path, "a", tube())
+    video, key = keys_of(results)
+    once = save(results, draw(video, "once", {3: [25, 4, 41, 28]}))
+    assert labelled(results) == [RIGHTWARDS, {3: [25, 4, 41, 28]}]
+    save(results, Name(video=video, target=key, name="rider"), draw(video, "new", BESIDE, "bicycle"), undoes=once)
+    assert labelled(results) == [RIGHTWARDS, BESIDE]
+
+
+def test_a_moved_box_wins_over_another_results_and_leaves_its_neighbour_alone(tmp_path):
+    write_result(tmp_path, "b", track(BESIDE, score=0.99))
+    results = write_result(tmp_path, "a", tube(), track(LEFTWARDS))
+    video, key, _ = keys_of(results)
+    moved = Place(video=video, target=key, frames=[5], boxes=[[34.0, 4, 50, 27]])
+    save(results, Judge(video=video, target=key, verdict="keep"), moved)
+    assert labelled(results) == [RIGHTWARDS | {5: [34, 4, 50, 27]}, LEFTWARDS]

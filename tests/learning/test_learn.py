@@ -205,6 +205,14 @@ def test_a_box_that_an_import_deleted_stays_away_and_unpainted(tmp_path, relabel
     assert 7 not in painted(tmp_path / "out")
 
 
+def test_an_object_that_was_kept_and_also_drawn_has_one_tube(tmp_path, relabelled):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1))
+    video, upper, _ = keys_of(results)
+    drawn = edits.Draw(video=video, target="new", frames=[*range(FRAMES)], boxes=[walker(f) for f in range(FRAMES)])
+    save(results, edits.Judge(video=video, target=upper, verdict="keep"), drawn)
+    assert [len(boxes) for _, boxes in relabelled(results)] == [FRAMES, FRAMES]
+
+
 def test_a_track_through_two_named_tubes_is_cut_between_them(tmp_path, relabelled):
     results = write_grouped(tmp_path, "a", tube(range(6), group=0), tube(range(6, 10), group=1), names=["car", "far"])
     found = [(name, list(boxes)) for name, boxes in relabelled(results) if name != "object"]

@@ -146,7 +146,9 @@ def test_bad_calls_name_the_remedy(detector):
     with pytest.raises(InputError, match="needs a target"):
         detector.train()([picture()])
     with pytest.raises(InputError, match="labels from 1 to 2"):
-        detector([picture()], [{"boxes": torch.tensor([[0.0, 0, 9, 9]]), "labels": torch.tensor([3])}])
+        detector([picture()], [{"boxes": np.array([[0, 0, 9, 9]]), "labels": [3]}])
+    with pytest.raises(InputError, match="float32"):
+        detector.half()([picture()])
 
 
 def test_repeats_and_parts_are_suppressed_but_not_by_a_repeat():

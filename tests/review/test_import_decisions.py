@@ -8,14 +8,16 @@ from torchtubes.annotations.edits import Ignore, Judge, NameGroup
 from torchtubes.annotations.journal import FILE_NAME, Action
 from torchtubes.annotations.selection import Selection
 from torchtubes.cli import main
+from torchtubes.errors import InputError
 from torchtubes.export import export_dataset
 from torchtubes.export.bundle import Label
 from torchtubes.review.collection import Collection
 from torchtubes.review.importing.changes import Changes, count_changes
 from torchtubes.review.importing.relabelling import relabel
+from torchtubes.review.importing.run import import_labels
 
 ALL = list(range(FRAMES))
-SCENERY = [60, 34, 80, 54]
+SCENERY = [60, 34, 83, 57]
 
 
 def bring_back(results, frames, name="object"):
@@ -58,7 +60,12 @@ def test_painted_regions_that_come_back_as_boxes_are_no_labels(tmp_path, since):
     regions = painted(results)
     save(results, Judge(video=video, target=doubt, verdict=since), Ignore(video=video, target="tree"))
     before = exported(results)
-    assert bring_back(results, {frame: [walker(frame), *regions[frame]] for frame in ALL}).added == 0
+    assert (
+        bring_back(
+            results, {frame: [walker(frame), *(map(round, box) for box in regions[frame])] for frame in ALL}
+        ).added
+        == 0
+    )
     assert exported(results) == before
 
 
@@ -68,6 +75,30 @@ def test_a_class_that_comes_back_unchanged_goes_on_following_its_group(tmp_path)
     save(results, NameGroup(detector="d1", group=0, name="fox"))
     assert spans(results) == {("a", 1): ("fox", ALL)}
     assert bring_back(results, {0: [walker(0)]}, "owl") == Changes(changed=1)
+    assert spans(results) == {("a", 2): ("owl", [0]), ("a", 1): ("fox", ALL[1:])}
+
+
+@pytest.mark.parametrize("format", ["coco", "mot"])
+def test_what_was_ignored_in_the_export_outlives_its_import(tmp_path, format):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1), tube(box=[88, 0, 92, 4]))
+    before = exported(results)
+    region = save(results, Ignore(video=keys_of(results)[0], target="tree", box=[0.0, 32.0, 40.0, 64.0]))
+    export_dataset(results, tmp_path / "out", format, min_size=8, ignore=(60, 32, 96, 64))
+    with pytest.raises(SystemExit, match="0"):
+        main(["import", str(tmp_path / "out"), "--into", str(results), "--min-size", "8", "--ignore", "60,32,96,64"])
+    save(results, undoes=region)
+    assert exported(results) == before
+    assert not painted(results)
+
+
+def test_an_import_that_empties_many_photographs_stops(tmp_path):
+    for number in range(5):
+        results = write_result(tmp_path, f"{number}", tube([0]), frames=[0], tint=40 * number)
+    export_dataset(results, tmp_path / "out", "yolo")
+    for path in (tmp_path / "out" / "labels").rglob("*.txt"):
+        path.unlink()
+    with pytest.raises(InputError, match="5 removed"):
+        import_labels(tmp_path / "out", results)
 
 
 def test_an_import_that_removes_most_of_a_video_stops_until_it_is_allowed(tmp_path, capsys):

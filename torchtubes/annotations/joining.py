@@ -66,7 +66,7 @@ def _share_decisions(table: Annotations) -> Annotations:
 
 def _name_drawn_tubes(table: Annotations, min_score: float | None) -> Annotations:
     """A drawn tube with no class takes that of the tube whose boxes it displaces."""
-    if not any(row.origin == "person" and not row.name for row in table.rows):
+    if not any(row.handmade and not row.name for row in table.rows):
         return table
     kept, rows = table.boxes_of(table.judged("keep", min_score=min_score)), list(table.rows)
     for displaced, drawn, _ in _tube_pairs(kept, *displaced_by_drawn(kept, table)):
@@ -88,6 +88,7 @@ def _merge(table: Annotations, merging: Tensor) -> Annotations:
     pairs = torch.cat([(worse * len(boxes) + better)[counts], misses]).unique()
     worse, better = pairs // max(len(boxes), 1), pairs % max(len(boxes), 1)
     loses = (ranks[boxes.rows[worse]] > ranks[boxes.rows[better]]) & ~are_drawn(boxes, table)[worse]
+    loses &= ~torch.isin(better, worse[loses])  # a box that goes itself displaces none
     worse, better = worse[loses], better[loses]
     rest = boxes[torch.ones_like(boxes.rows, dtype=torch.bool).index_fill_(0, worse, False)]
 
@@ -105,9 +106,9 @@ def _merge(table: Annotations, merging: Tensor) -> Annotations:
 
 
 def _ranks(table: Annotations) -> Tensor:
-    """Tensor[K], 0 for the best: a tube that a person vouched for, then one that a person marked, then by score."""
-    merits = table.tubes.scores + 4 * table.where(lambda row: row.is_vouched_for) + 2 * table.where(lambda r: r.marked)
-    return merits.argsort(descending=True, stable=True).argsort()
+    """Tensor[K], 0 for the best: a tube that a person edited, then kept, then marked, and then by score."""
+    bonus = [8 * row.handmade + 4 * (row.verdict == "keep") + 2 * row.marked for row in table.rows]
+    return (table.tubes.scores + table.tubes.scores.new_tensor(bonus)).argsort(descending=True, stable=True).argsort()
 
 
 def _between_frames(table: Annotations, chosen: Tensor) -> SparseBoxes:

@@ -12,7 +12,8 @@ from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs, over
 from torchtubes.tubes import Tubes
 
 REPEAT_IOU = 0.5
-_LOOSE_IOU = 0.3
+_LOOSE_IOU, _PLAIN_IOU = 0.3, 0.8
+_LASTING = 3  # frames. In fewer, only boxes that are plainly the same tell of one object
 SAME_OBJECT_SHARE = 0.5  # of two tubes' common frames, in which their boxes must repeat each other
 
 
@@ -25,21 +26,31 @@ def follow_one_object(tubes: Tubes, rows: Tensor, others: Tensor) -> Tensor:
 
 
 def are_drawn(boxes: SparseBoxes, table: Annotations) -> Tensor:
-    """Tensor[N]: which of the table's ``boxes`` a person drew or imported."""
-    imported = table.where(lambda row: row.handmade)[boxes.rows] & table.complete[boxes.columns]
-    return imported | table.where(lambda row: row.origin == "person")[boxes.rows]
+    """Tensor[N]: which of the table's ``boxes`` a person drew, moved or imported. Those score 1, also after `learn`."""
+    return table.where(lambda row: row.handmade)[boxes.rows] & (boxes.box_scores == 1)
 
 
 def displaced_by_drawn(kept: SparseBoxes, table: Annotations) -> tuple[Tensor, Tensor]:
-    """The places in ``kept`` of the boxes that give way to a drawn one, and of those drawn ones."""
-    is_drawn = are_drawn(kept, table)
-    drawn, found = is_drawn.nonzero()[:, 0], (~is_drawn).nonzero()[:, 0]
+    """The places in ``kept`` of the boxes that give way to one of a drawn tube, and of those drawn ones."""
+    is_drawn, count = are_drawn(kept, table), len(table)
+    drawn_tubes = 2 * kept.rows[is_drawn].bincount(minlength=count) > kept.rows.bincount(minlength=count)
+    drawn, found = (is_drawn & drawn_tubes[kept.rows]).nonzero()[:, 0], (~is_drawn).nonzero()[:, 0]
     own, theirs, overlap = overlapping_pairs(kept[drawn], kept[found], REPEAT_IOU)
     closest = best_of_each(own, overlap)
-    redundant = _stays_on(kept[found], kept[drawn], len(table)) & ~table.where(lambda row: row.is_vouched_for)
+    redundant = _stays_on(kept[found], kept[drawn], count) & ~table.where(lambda row: row.is_vouched_for)
     drawn, found = drawn[own[closest]], found[theirs[closest]]
-    same = redundant[kept.rows[found]] | follow_one_object(table.tubes, kept.rows[drawn], kept.rows[found])
+    rows, others = kept.rows[drawn], kept.rows[found]
+    is_plain = (others.bincount(minlength=count)[others] >= _LASTING) | (overlap[closest] >= _PLAIN_IOU)
+    same = (redundant[others] | follow_one_object(table.tubes, rows, others)) & is_plain
+    same &= ~named_apart(table, rows, others)
     return found[same], drawn[same]
+
+
+def named_apart(table: Annotations, rows: Tensor, others: Tensor) -> Tensor:
+    """For pairs of tubes, whether a person has given them different classes, as to a rider and a bicycle."""
+    numbers = {name: number for number, name in enumerate([None, *{row.own_name for row in table.rows} - {None}])}
+    names = rows.new_tensor([numbers[row.own_name] for row in table.rows])
+    return (names[rows] * names[others] > 0) & (names[rows] != names[others])
 
 
 def _stays_on(found: SparseBoxes, drawn: SparseBoxes, count: int) -> Tensor:
@@ -58,7 +69,8 @@ def without_repeats(kept: SparseBoxes, table: Annotations) -> SparseBoxes:
     let_in = (~used).nonzero()[:, 0]
     own, others, _ = overlapping_pairs(kept[let_in], kept, REPEAT_IOU)
     own, vouched = let_in[own], table.where(lambda row: row.is_vouched_for)
-    counts = ~vouched[kept.rows[own]] | follow_one_object(table.tubes, kept.rows[own], kept.rows[others])
+    pairs = kept.rows[own], kept.rows[others]
+    counts = (~vouched[pairs[0]] | follow_one_object(table.tubes, *pairs)) & ~named_apart(table, *pairs)
     own, others = own[counts], others[counts]
     sizes = torch.stack([kept.rows[places].bincount(minlength=len(table)) for places in (let_in, own)])
     box_counts, pair_counts = sizes[:, sizes[0] > 0].tolist()

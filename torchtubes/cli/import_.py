@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from torchtubes.cli import options
+
 
 def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="COCO, YOLO or MOT labels: a file, folder or ZIP file.")],
@@ -11,7 +13,9 @@ def import_(
         Path | None,
         typer.Option(metavar="DIR", help="For MOT labels from CVAT: the exported sequence that they are of."),
     ] = None,
-    min_score: Annotated[float | None, typer.Option(help="The --min-score that the export was made with.")] = None,
+    min_score: options.MinScore = None,
+    ignore: options.Ignore = None,
+    min_size: options.MinSize = 0,
     trust_empty: Annotated[
         bool,
         typer.Option("--trust-empty", help="Every task in Label Studio was submitted: an image with no box is empty."),
@@ -20,10 +24,16 @@ def import_(
         bool, typer.Option("--allow-removal", help="Go on even if most of a video's boxes would be removed.")
     ] = False,
 ) -> None:
-    """Take back an export that was corrected in CVAT, Label Studio, Roboflow or FiftyOne."""
+    """Take back an export that was corrected in CVAT, Label Studio, Roboflow or FiftyOne.
+
+    Give the --min-score, --ignore and --min-size that it was made with.
+    """
+    from torchtubes.annotations.ignoring import Ignored
+    from torchtubes.annotations.selection import Selection
     from torchtubes.review.importing.run import import_labels
 
-    summary = import_labels(file, into, sequence, min_score, trust_empty, allow_removal)
+    selection = Selection(min_score=min_score, ignored=Ignored.read(ignore or ()), min_size=min_size)
+    summary = import_labels(file, into, sequence, selection, trust_empty, allow_removal)
     typer.echo(f"Imported {summary.boxes:,} boxes in {summary.images:,} images of {summary.videos:,} videos.")
     typer.echo(f"Boxes: {summary.changes}.")
     if summary.emptied:

@@ -60,7 +60,7 @@ class ReviewedVideo:
         # Joining adds doubts where one result skipped a frame that another has.
         self._tubeless = SparseBoxes.concatenate([found.doubts[found.doubts.rows >= len(self.tubes)], found.gaps])
         self.exported = torch.isin(self.tubes.frames, self.labelled.samples.images)
-        self.unsure_boxes = found.unsure
+        self.unsure_boxes, self.ignored_boxes = found.unsure, found.ignored
         self.unsure = torch.zeros_like(self.exported).index_fill_(0, self.unsure_boxes.columns, True)
         self.blocked = found.blocked(joined.tubes, selection)
 

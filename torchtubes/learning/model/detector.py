@@ -95,6 +95,8 @@ class Detector(nn.Module):
             images: in RGB. Each is a Tensor[3, H, W], a NumPy array [H, W, 3] or a PIL image, in 0..1 or 0..255.
             targets: for each image, its ``boxes`` (xyxy) and ``labels``. Boxes marked in ``iscrowd`` teach nothing.
         """
+        if self.network.object_test.dtype != torch.float32:
+            raise InputError("Leave the detector in float32, with .float(). It uses half precision where that is safe.")
         if isinstance(images, Image.Image):
             raise InputError("Give a list of images, as in detector([image]).")
         if self.training and (targets is None or len(targets) != len(images)):
@@ -131,13 +133,14 @@ class Detector(nn.Module):
         return results
 
     def _losses(self, frame: Tensor, growth: Tensor, target: Mapping[str, Any]) -> dict[str, Tensor]:
-        boxes, labels = target["boxes"].as_subclass(Tensor).float() * growth, target["labels"]
+        boxes, labels = (torch.as_tensor(target[name], device=frame.device) for name in ("boxes", "labels"))
+        boxes = boxes.as_subclass(Tensor).float().reshape(-1, 4) * growth
         if (sides(boxes) <= 0).any() or ((labels < 1) | (labels > len(self.classes))).any():
             raise InputError(
                 f"Boxes must be x1, y1, x2, y2 with some area, and labels from 1 to {len(self.classes)} for "
                 f"{self.classes}. For other classes, use Detector.load(path, classes=[...])."
             )
-        crowd = target.get("iscrowd", torch.zeros_like(labels)).bool()
+        crowd = torch.as_tensor(target.get("iscrowd", torch.zeros_like(labels)), device=frame.device).bool()
         boxes, unsure, labels = boxes[~crowd], boxes[crowd], labels[~crowd]
 
         def cost(cells: Cells, scale: Tensor | float) -> dict[str, Tensor]:

@@ -7,6 +7,7 @@ import torch
 
 from torchtubes.annotations.edits import Ignore
 from torchtubes.annotations.ignoring import IGNORED_SHARE, Region
+from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import Annotations
 from torchtubes.annotations.unsure import grown
 from torchtubes.export.bundle import Label
@@ -15,7 +16,7 @@ from torchtubes.review.video import ReviewedVideo
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlapping_pairs, overlaps_any
 
 _COPY_IOU = 0.95
-_EXACT_IOU = 0.99  # for a tube that is not unsure now, as a person may well enlarge its box by about as much
+_ROUNDING = 0.6  # pixels. Any more, and a person may just have enlarged the box of a tube that is not unsure now
 
 
 def without_painted(video: ReviewedVideo, frames: dict[int, list[Label]]) -> tuple[dict[int, list[Label]], set[str]]:
@@ -26,7 +27,8 @@ def without_painted(video: ReviewedVideo, frames: dict[int, list[Label]]) -> tup
     listed = [(frame, label) for frame, labels in frames.items() for label in labels]
     boxes = _as_sparse(video, frames)
     numbers, info = video.tubes.frames[boxes.columns], video.tubes.video
-    is_painted, keys = overlaps_any(boxes, grown(video.unsure_boxes, info), _COPY_IOU), set()
+    unsure = SparseBoxes.concatenate([grown(video.unsure_boxes, info), video.ignored_boxes])
+    is_painted, keys = overlaps_any(boxes, unsure, _COPY_IOU), set()
     for table in video.source, video.table:
         places, rows = _grown_copies(boxes, table, table.tubes.sparse)
         keys |= {table.rows[row].key for row in rows}
@@ -34,7 +36,8 @@ def without_painted(video: ReviewedVideo, frames: dict[int, list[Label]]) -> tup
         is_painted[_grown_copies(boxes, table, fill_gaps(table.tubes.sparse, table.tubes.frames))[0]] = True
 
     is_crowd = is_painted.new_tensor([label.ignored for _, label in listed])
-    for region in {Region(tuple(e.box), e.first, e.last) for e in video.edits if isinstance(e, Ignore) and e.box}:
+    drawn = {Region(tuple(e.box), e.first, e.last) for e in video.edits if isinstance(e, Ignore) and e.box}
+    for region in (*drawn, *video.labelled.selection.ignored.regions(info)):
         box = clip(boxes.boxes.new_tensor(region.box), info.height, info.width)
         inside = is_crowd & (intersection(boxes.boxes, box) >= IGNORED_SHARE * area(boxes.boxes))
         is_painted |= region.covers(numbers) & (inside | (iou(boxes.boxes, box) >= _COPY_IOU))
@@ -57,6 +60,8 @@ def _as_sparse(video: ReviewedVideo, frames: dict[int, list[Label]]) -> SparseBo
 def _grown_copies(boxes: SparseBoxes, table: Annotations, own: SparseBoxes) -> tuple[list[int], list[int]]:
     """The places of the ``boxes`` that are one of the table's ``own`` as an export grows it, and that one's row."""
     own = replace(own, boxes=clip(own.boxes, table.video.height, table.video.width))
-    places, theirs, _ = overlapping_pairs(boxes, grown(own, table.video), _EXACT_IOU)
-    is_label = overlaps_any(boxes[places], own, _EXACT_IOU)  # the frame's edges can leave a box no room to grow
-    return places[~is_label].tolist(), own.rows[theirs[~is_label]].tolist()
+    larger = grown(own, table.video)
+    places, theirs, _ = overlapping_pairs(boxes, larger, REPEAT_IOU)
+    to_larger, to_own = ((boxes.boxes[places] - other.boxes[theirs]).abs().amax(1) for other in (larger, own))
+    is_copy = (to_larger <= _ROUNDING) & (to_larger < to_own)  # the frame's edges can leave a box no room to grow
+    return places[is_copy].tolist(), own.rows[theirs[is_copy]].tolist()

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -13,7 +13,8 @@ from torchtubes.export.bundle import Label
 from torchtubes.ops.boxes import iou
 from torchtubes.ops.matching import greedy_match
 from torchtubes.review.importing.painted import without_painted
-from torchtubes.review.video import ReviewedVideo
+from torchtubes.review.video import ReviewedVideo, Role
+from torchtubes.sparse import SparseBoxes
 
 _SAME_OBJECT_IOU = 0.3
 
@@ -24,10 +25,25 @@ def relabel(video: ReviewedVideo, frames: dict[int, list[Label]]) -> list[Edit]:
     """``frames`` holds all the labels of some processed frames, in the video's pixels."""
     frames, painted = without_painted(video, frames)
     objects = {frame: [label for label in labels if not label.ignored] for frame, labels in frames.items()}
-    tubes = list(_tubes(video, objects))
+    # What was ignored was painted out, so nobody has deleted it. A tube that is only partly so keeps those boxes.
+    hidden, shown = (_in_frames(video, role, frames) for role in ("ignored", "label"))
+    painted |= {video.keys[row] for row in set(hidden.rows.tolist()) - set(shown.rows.tolist())}
+    hidden = hidden[torch.isin(hidden.rows, shown.rows)]
+    tubes = {tube.key: tube for tube in _tubes(video, objects)}
+    for row in hidden.rows.unique().tolist():
+        own, key = hidden[hidden.rows == row], video.keys[row]
+        tube = tubes.get(key) or LabelledTube(key=key, name=video.table.rows[row].own_name, frames=[], boxes=[])
+        boxes = dict(zip(video.tubes.frames[own.columns].tolist(), own.boxes.tolist(), strict=True))
+        boxes = dict(sorted((boxes | dict(zip(tube.frames, tube.boxes, strict=True))).items()))
+        tubes[key] = tube.model_copy(update={"frames": [*boxes], "boxes": [*boxes.values()]})
     spared = [key for key, own in zip(video.keys, video.verdicts, strict=True) if own == "doubtful" or key in painted]
-    edit = Relabel(video=video.key, target=_new_key(), frames=list(frames), tubes=tubes, spared=spared)
+    edit = Relabel(video=video.key, target=_new_key(), frames=list(frames), tubes=[*tubes.values()], spared=spared)
     return [edit, *_regions(video, frames)]
+
+
+def _in_frames(video: ReviewedVideo, role: Role, frames: Iterable[int]) -> SparseBoxes:
+    boxes = video.tubes.sparse[video.has_role(role)]
+    return boxes[torch.isin(video.tubes.frames[boxes.columns], torch.tensor([*frames]))]
 
 
 def says_class(name: str) -> bool:
@@ -39,9 +55,15 @@ def _tubes(video: ReviewedVideo, frames: dict[int, list[Label]]) -> Iterator[Lab
     chains, votes = _chains(video, frames)
     closest: dict[_Chain, int] = {}
     owners: dict[int, _Chain] = {}
+
+    def renames_others(chain: _Chain, row: int) -> bool:
+        """Whether taking the tube would change a class that a person gave, in frames that were not imported."""
+        own = set(video.tubes.frames[video.tubes.of_tube(row).columns].tolist())
+        return says_class(chain[1]) and video.table.rows[row].name not in (None, chain[1]) and not own <= frames.keys()
+
     for (chain, row), _ in votes.most_common():
         # A tube that is not marked ``keep`` would give way to boxes that overlap it, so its boxes start a new one.
-        if closest.setdefault(chain, row) == row and video.tubes.keep[row]:
+        if closest.setdefault(chain, row) == row and video.tubes.keep[row] and not renames_others(chain, row):
             owners.setdefault(row, chain)
     keys = {chain: video.keys[row] for row, chain in owners.items()}
     for chain, boxes in chains.items():

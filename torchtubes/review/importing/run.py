@@ -36,13 +36,16 @@ def import_labels(
     file: Path,
     results: Path,
     sequence: Path | None = None,
-    min_score: float | None = None,
+    selection: Selection | None = None,
     trust_empty: bool = False,
     allow_removal: bool = False,
 ) -> ImportSummary:
-    """Makes each image's labels in ``file`` the whole truth about its frame. Bad input changes nothing."""
+    """Makes each image's labels in ``file`` the whole truth about its frame. Bad input changes nothing.
+
+    ``selection`` is that of the export, which says what the images did not show.
+    """
     with open_dataset(file, sequence, trust_empty) as dataset:
-        collection = Collection(results, Selection(min_score=min_score))
+        collection = Collection(results, selection or Selection())
         collection.read_all()
         found = find_frames(dataset.images, collection.summaries.values())
     if found.unmatched and not found.frames:
@@ -76,12 +79,12 @@ def import_labels(
 
 def _refuse_large_removals(changes: dict[str, Changes], file: Path) -> None:
     """Labels that failed to load in the other tool, or are of another recording, look just like this."""
-    if losers := [name for name, own in changes.items() if own.removes_much]:
-        first, others = changes[losers[0]], f", and most of those of {len(losers) - 1} more videos" * (len(losers) > 1)
+    total = sum(changes.values(), Changes())
+    if total.removes_much or any(own.removes_much for own in changes.values()):
+        name, worst = max(changes.items(), key=lambda item: (item[1].removes_much, item[1].removed))
         raise InputError(
-            f"Nothing was imported, as {file} would remove {first.removed:,} of the {first.before:,} boxes in its "
-            f"images of {losers[0]}{others}. In all: {sum(changes.values(), Changes())}. "
-            "If that is meant, give --allow-removal."
+            f"Nothing was imported, as {file} would remove {worst.removed:,} of the {worst.before:,} boxes in its "
+            f"images of {name}. In all: {total}. If that is meant, give --allow-removal."
         )
 
 
