@@ -7,9 +7,9 @@ from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.relabelling import _allowed
 from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, _search_often_enough
-from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Frame
+from torchtubes.tracking.tracks import Tracks
 
 FRAMES = torch.arange(21)
 
@@ -21,7 +21,7 @@ def box(lane, frame, speed=1):
 def seen_in(frame, objects):
     """Each object is a lane, a speed and a score."""
     boxes = torch.tensor([box(lane, frame, speed) for lane, speed, _ in objects]).reshape(-1, 4)
-    return Sightings(boxes, torch.tensor([seen[2] for seen in objects]), torch.ones(len(objects), 2))
+    return Sightings(boxes, torch.tensor([seen[2] for seen in objects]), *torch.ones(2, len(objects), 2))
 
 
 def search(frame, *objects, unboxed=(), patch=14):

@@ -66,3 +66,22 @@ def test_known_links_stand_however_costly_and_their_tracks_are_linked_further():
     earlier = (frames.diff() == 1).nonzero()[:, 0]
     assert link_detections(detections, 20, 4.5).tolist() == [0] + [1] * 15
     assert link_detections(detections, 20, 4.5, torch.stack([earlier, earlier + 1])).tolist() == [0] * 16
+
+
+def test_an_animal_that_darts_and_turns_in_open_view_keeps_its_track():
+    def larva(t):
+        return (0, 0, 60, 12, 0.5) if t < 15 else (25, 15 * (t - 15), 20, 55, 0.5)
+
+    assert link([larva, lambda t: (300, 0, 60, 12, 0.5)]) == [[0], [1]]
+
+
+def test_no_track_leaps_from_an_object_that_leaves_to_one_that_appears_far_away():
+    objects = [lambda t: t < 15 and (60 - 4 * t, 0, 15, 30, 0.5), lambda t: t >= 15 and (300, 0, 15, 30, 0.5)]
+    assert link(objects) == [[0], [1]]
+
+
+def test_colour_says_which_of_two_that_met_goes_which_way():
+    def turning_back(side, shade):
+        return lambda t: not 13 <= t < 17 and (100 + side * (4 + abs(t - 15)), 0, 20, 40, shade)
+
+    assert link([turning_back(-1, 0.2), turning_back(1, 0.8)]) == [[0], [1]]

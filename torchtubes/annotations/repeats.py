@@ -9,9 +9,9 @@ from torch import Tensor
 
 from torchtubes.annotations.table import Annotations
 from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs, overlaps_any
+from torchtubes.tracking.tracks import REPEAT_IOU
 from torchtubes.tubes import Tubes
 
-REPEAT_IOU = 0.5
 _LOOSE_IOU, _PLAIN_IOU = 0.3, 0.8
 _LASTING = 3  # frames. In fewer, only boxes that are plainly the same tell of one object
 SAME_OBJECT_SHARE = 0.5  # of two tubes' common frames, in which their boxes must repeat each other

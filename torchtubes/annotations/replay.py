@@ -11,9 +11,9 @@ from torchtubes.annotations.edits import Edit
 from torchtubes.annotations.groups import with_group_decisions
 from torchtubes.annotations.ignoring import Region
 from torchtubes.annotations.journal import History
-from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import Annotations, Row
 from torchtubes.sparse import SparseBoxes, overlaps_any
+from torchtubes.tracking.tracks import REPEAT_IOU
 
 _FRAME, _BOX, _BOX_SCORE = 0, slice(1, 5), 5  # the columns of a draft's boxes
 _NO_BOXES = torch.zeros(0, 6, dtype=torch.float64, device="cpu")

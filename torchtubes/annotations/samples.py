@@ -11,12 +11,13 @@ from torch import Tensor
 
 from torchtubes.annotations.ignoring import IGNORED_SHARE, Region
 from torchtubes.annotations.painting import Painting
-from torchtubes.annotations.repeats import REPEAT_IOU, without_repeats
+from torchtubes.annotations.repeats import without_repeats
 from torchtubes.annotations.selection import Selection
 from torchtubes.annotations.table import Annotations
 from torchtubes.annotations.unsure import grown, mostly_unsure, surely_empty
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
+from torchtubes.tracking.tracks import REPEAT_IOU
 from torchtubes.tubes import Tubes
 
 DUPLICATE_IOU = 0.8

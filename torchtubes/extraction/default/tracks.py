@@ -57,20 +57,24 @@ def link_tracks(
 ) -> Tracks:
     """Links the sightings, and drops those that stay alone."""
     frames, boxes, quality, shifts = sightings
-    velocities = None if evidence.flows is None else (shifts[:, :2] - shifts[:, 2:]) / 2
-    # Quality counts as a look, so that a clear object's track does not run on into scraps.
-    looks = torch.cat([_colours(sightings, window.frames, evidence, chunk), quality[:, None]], 1)
-    detections = Detections(frames, boxes, quality, looks, velocities)
     # Frames are skipped only while nothing moves, so the ones that are left are the better clock for motion.
     frame_rate = (len(window.seconds) - 1) / window.seconds[-1].double()
     max_gap = (settings.max_hidden_seconds * frame_rate).round().clamp(min=_MIN_GAP_FRAMES)
-    labels = link_detections(detections, max_gap, settings.max_link_cost)
+    labels = link_detections(as_detections(sightings, window, evidence, chunk), max_gap, settings.max_link_cost)
 
     linked = torch.zeros_like(labels).scatter_add(0, labels, torch.ones_like(labels)) > 1
     # Those that stay alone land in a first row, which is cut off.
     places, shape = ((linked.cumsum(0) * linked)[labels], frames), (1 + int(linked.sum()), len(window.frames))
     values = (boxes, torch.ones_like(frames, dtype=torch.bool), quality, shifts)
     return Tracks(*(part.new_zeros(*shape, *part.shape[1:]).index_put(places, part)[1:] for part in values))
+
+
+def as_detections(sightings: Sightings, window: Window, evidence: Evidence, chunk: int) -> Detections:
+    frames, boxes, quality, shifts = sightings
+    velocities = None if evidence.flows is None else (shifts[:, :2] - shifts[:, 2:]) / 2
+    # Quality counts as appearance, so that a clear object's track does not run on into scraps.
+    appearance = torch.cat([_colours(sightings, window.frames, evidence, chunk), quality[:, None]], 1)
+    return Detections(frames, boxes, quality, appearance, velocities)
 
 
 def _colours(sightings: Sightings, pictures: Tensor, evidence: Evidence, chunk: int) -> Tensor:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from torchtubes.learning.inference.linking import link_shot, link_unboxed
 from torchtubes.learning.inference.scanning import SearchedFrame
-from torchtubes.learning.inference.tracks import Tracks, is_covered, partners
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tracking.tracks import Tracks, best_overlaps, is_covered
 
 _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's tracks, if both follow one object
 _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, if it sees all the others
@@ -24,9 +24,12 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     kept = found.boxes_of(found.scores >= KEEP_SCORE)
     rest = moving.boxes[~is_covered(moving.boxes, kept)]
     # Motion goes on where the detector has lost an object, or has not yet seen it.
-    partner, times = partners(trusted, kept, len(moving.scores))
-    goes_on = (times >= _PARTNER_SHARE * moving.lengths)[rest.rows]
-    boxes = SparseBoxes.concatenate([found.boxes, replace(rest, rows=partner[rest.rows])[goes_on]])
+    own, theirs = best_overlaps(trusted, kept)
+    shared = trusted[own]
+    goes_on = (shared.rows.bincount(minlength=len(moving.scores)) >= _PARTNER_SHARE * moving.lengths)[rest.rows]
+    # Motion's tracks change objects at crossings, so each box goes to the partner that is nearest in time.
+    partners = kept.rows[theirs][_nearest_in_time(rest[goes_on], shared, len(frames))]
+    boxes = SparseBoxes.concatenate([found.boxes, replace(rest[goes_on], rows=partners)])
     boxes = boxes[best_of_each(boxes.rows * len(frames) + boxes.columns, -torch.arange(len(boxes)))]
 
     # In a video whose kind it has not learned, the detector's silence says nothing.
@@ -34,3 +37,10 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
     unboxed = [link_unboxed(shot, frames) for shot in shots]
     return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings), *unboxed])
+
+
+def _nearest_in_time(boxes: SparseBoxes, others: SparseBoxes, length: int) -> Tensor:
+    """For each box, the place of the nearest of ``others`` in its row, which must have one."""
+    keys, order = (others.rows * 2 * length + others.columns).sort()
+    wanted = boxes.rows * 2 * length + boxes.columns
+    return order[torch.searchsorted(keys[:-1] + keys[1:], 2 * wanted)]

@@ -13,11 +13,11 @@ from torchtubes.learning.inference.linking import link_pictures, link_shot, link
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.inference.scanning import LONGEST_STEP_SECONDS, scan
-from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.learning.model.detector import Detector
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading
+from torchtubes.tracking.tracks import Tracks
 from torchtubes.tubes import Tubes
 
 COMMAND = "detect"

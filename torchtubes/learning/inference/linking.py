@@ -8,17 +8,18 @@ from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, mean_overlap
-from torchtubes.learning.inference.tracks import Tracks, best_overlaps, row_means
 from torchtubes.ops.boxes import area, centres, sides
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
+from torchtubes.tracking.duplicates import are_duplicates
+from torchtubes.tracking.links import EVEN_COST
+from torchtubes.tracking.tracks import Tracks, best_overlaps, row_means
 
-_MIN_LINKED = 0.2  # the score of a box that motion does not confirm
-_MAX_GAP, _MAX_COST = 12, 4.5  # in searched frames
+MIN_LINKED = 0.2  # the score of a box that motion does not confirm
+MAX_GAP = 30  # searched frames
 _UNBOXED_GAP, _UNBOXED_COST = 3, 10.0
 _PERSISTENT = 3  # sightings
-_EMBEDDING_WEIGHT = 0.7  # where all objects are alike, their embeddings are mostly noise
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
 # Log-odds for each unit of a term.
 _WEIGHTS = {"bias": -2.9, "score": 8.0, "moving": 2.2, "sightings": 0.5, "staying": -1.2, "smallness": -2.0}
@@ -32,8 +33,15 @@ _CONTINUOUS = 1 / 3  # the IoU of a box that has moved by half its side. Objects
 def _listed(shot: list[SearchedFrame], parts: list[Sightings]) -> tuple[SparseBoxes, Tensor]:
     """The boxes of ``parts``, one for each frame, with places in ``shot`` for rows. Also returns their embeddings."""
     times = torch.repeat_interleave(torch.tensor([len(part.scores) for part in parts]))
-    boxes, scores, embeddings = map(torch.cat, zip(*parts, strict=True))
+    boxes, scores, embeddings, _ = map(torch.cat, zip(*parts, strict=True))
     return SparseBoxes(times, torch.tensor([frame.row for frame in shot])[times], boxes, scores), embeddings
+
+
+def detections_in(shot: list[SearchedFrame]) -> Detections:
+    """All the detector's boxes. Embeddings tell kinds apart, and with colours, individuals."""
+    seen, embeddings = _listed(shot, [frame.objects for frame in shot])
+    appearance = torch.cat([embeddings, torch.cat([frame.objects.colours for frame in shot])], 1)
+    return Detections(seen.rows, seen.boxes, seen.box_scores, appearance, None)
 
 
 def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
@@ -43,11 +51,14 @@ def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | N
     if moving is not None:
         theirs, confirmed = best_overlaps(moving, seen)
         moves.scatter_reduce_(0, confirmed, moving.box_scores[theirs], "amax")
-    usable = (seen.box_scores > _MIN_LINKED) | (moves >= KEEP_SCORE)
+    usable = ((seen.box_scores > MIN_LINKED) | (moves >= KEEP_SCORE)).nonzero()[:, 0]
+    detections = detections_in(shot)
+    # Parts and merged boxes show only beside whole tracks, and may have taken those tracks' links.
+    tracks = link_detections(detections.at(usable), MAX_GAP, EVEN_COST)
+    usable = usable[~are_duplicates(replace(seen[usable], rows=tracks))]
+    tracks = link_detections(detections.at(usable), MAX_GAP, EVEN_COST)
     seen, embeddings, moves = seen[usable], embeddings[usable], moves[usable]
 
-    detections = Detections(seen.rows, seen.boxes, seen.box_scores, _EMBEDDING_WEIGHT * embeddings, None)
-    tracks = link_detections(detections, _MAX_GAP, _MAX_COST)
     counts = tracks.bincount()
     moves, embeddings = (row_means(values, tracks, len(counts)) for values in (moves, embeddings))
     size = row_means(area(seen.boxes).sqrt(), tracks, len(counts)).clamp(min=1e-3)
@@ -92,7 +103,7 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
     link costs only an identity. ``class_of`` gives a number (Tensor[N]) for each of some embeddings (Tensor[N, C]).
     """
     seen, embeddings = _listed(shot, [frame.objects for frame in shot])
-    usable = seen.box_scores > _MIN_LINKED
+    usable = seen.box_scores > MIN_LINKED
     seen, embeddings = seen[usable], embeddings[usable]
     odds = _WEIGHTS["bias"] + _WEIGHTS["score"] * seen.box_scores
     odds += _WEIGHTS["smallness"] * _smallness(area(seen.boxes).sqrt().clamp(min=1e-3), shot)
@@ -105,8 +116,8 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
         # Each class and verdict has a stretch of time to itself, too far from the next for a link.
         kinds = 2 * class_of(embeddings) + (scores >= KEEP_SCORE)
         times, order = (own.rows + (len(shot) + 1) * kinds).sort(stable=True)
-        detections = Detections(times, own.boxes[order], scores[order], _EMBEDDING_WEIGHT * embeddings[order], None)
-        tracks[order] = link_detections(detections, 1, _MAX_COST)
+        detections = Detections(times, own.boxes[order], scores[order], embeddings[order], None)
+        tracks[order] = link_detections(detections, 1, EVEN_COST)
     best = best_of_each(tracks, scores)  # a mean of embeddings could be of a class that none of them is
     return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), embeddings[best])
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import Annotations, Row
-from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
+from torchtubes.tracking.tracks import REPEAT_IOU, Tracks
 
 _NOBODY = Row(origin="appearance")
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import DOUBTFUL_SCORE, Annotations
 from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.detecting import SEPARATE_PICTURES
@@ -16,13 +15,13 @@ from torchtubes.learning.inference.naming import inherited_names, split_between_
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_embeddings
 from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.inference.scanning import SearchedFrame, scan
-from torchtubes.learning.inference.tracks import Tracks, is_covered, partners, row_means
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tracking.tracks import REPEAT_IOU, Tracks, is_covered, partners, row_means
 from torchtubes.tubes import Tubes
 
 _COPIED = "copied_tubes"  # in a result's settings: pairs of a tube's id and the id that it had in the review

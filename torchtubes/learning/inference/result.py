@@ -8,7 +8,6 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from torchtubes.io.video import read_frames
-from torchtubes.learning.inference.tracks import Tracks
 from torchtubes.learning.model.groups import Groups
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.ops.boxes import area, clip
@@ -16,6 +15,7 @@ from torchtubes.runtime.precision import run_finite
 from torchtubes.sparse import best_of_each
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tracking.tracks import Tracks
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 

@@ -17,6 +17,7 @@ from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stream import Step, compare_frames, skip_still_frames
+from torchtubes.tracking.appearance import box_colours
 
 MIN_SCORE = 0.05
 _CHUNK = {"cpu": 1, "cuda": 16}  # frames through the network at once
@@ -33,6 +34,7 @@ class Sightings(NamedTuple):
     boxes: Tensor  # [N, 4], in source pixels
     scores: Tensor  # [N]
     embeddings: Tensor  # [N, C]
+    colours: Tensor  # [N, C']
 
 
 class SearchedFrame(NamedTuple):
@@ -68,8 +70,9 @@ def scan(
     patch = PATCH * info.width / columns
     frames = chain.from_iterable(feed([reading], device))
 
-    def sightings(tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Sightings]:
-        batch = Sightings((boxes / growth).cpu(), scores.cpu(), network.embed(tokens, boxes).cpu())
+    def sightings(pixels: Tensor, tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Sightings]:
+        columns = boxes / growth, scores, network.embed(tokens, boxes), box_colours(pixels[: len(boxes)], boxes)
+        batch = Sightings(*(values.cpu() for values in columns))
         clear = batch.scores > MIN_SCORE
         return [Sightings(*(values[row, kept] for values in batch)) for row, kept in enumerate(clear)]
 
@@ -82,8 +85,8 @@ def scan(
             asked, unboxed = [given(frame.number) for frame in part], find_unboxed(found, network.object_test)
             padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth
             given_embeddings = network.embed(found.tokens, padded).cpu()
-            clear = sightings(found.tokens, found.boxes, found.scores)
-            vague = sightings(found.tokens, unboxed, DOUBTFUL_SCORE * (area(unboxed) > 0))
+            clear = sightings(pixels, found.tokens, found.boxes, found.scores)
+            vague = sightings(pixels, found.tokens, unboxed, DOUBTFUL_SCORE * (area(unboxed) > 0))
             for frame, own, embedded, objects, others in zip(part, asked, given_embeddings, clear, vague, strict=True):
                 embedded = embedded[: len(own)].clone()
                 yield SearchedFrame(frame.row, frame.number, frame.seconds, patch, objects, others, embedded)

@@ -7,13 +7,13 @@ import torch
 
 from torchtubes.annotations.edits import Ignore
 from torchtubes.annotations.ignoring import IGNORED_SHARE, Region
-from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.annotations.table import Annotations
 from torchtubes.annotations.unsure import grown
 from torchtubes.export.bundle import Label
 from torchtubes.ops.boxes import area, clip, intersection, iou
 from torchtubes.review.video import ReviewedVideo
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlapping_pairs, overlaps_any
+from torchtubes.tracking.tracks import REPEAT_IOU
 
 _COPY_IOU = 0.95
 _ROUNDING = 0.6  # pixels. Any more, and a person may just have enlarged the box of a tube that is not unsure now

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchtubes.annotations.repeats import REPEAT_IOU
 from torchtubes.ops.boxes import iom
 from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
 
+REPEAT_IOU = 0.5  # from which two boxes show the same object
 _COVERED = 0.5  # of the smaller of two boxes
 
 
