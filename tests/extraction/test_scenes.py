@@ -120,6 +120,15 @@ def test_a_hidden_object_keeps_its_tube_and_has_no_box_meanwhile(extract):
     assert not tubes.visible[0, 26:31].any()
 
 
+def test_with_a_number_of_objects_a_hidden_one_has_a_box_in_every_frame():
+    frames, _ = scene([walker(0.1, 0.9, size=(0.22, 0.3))], length=40, pan=(0, 0))
+    frames[..., 60:102] = scene([], length=1, width=42, seed=5).frames // 2
+    tubes = TubeExtractor("offline", objects=1)(frames)
+    assert (tubes.keep.tolist(), tubes.settings["objects"]) == ([True], 1)
+    assert tubes.visible.all()
+    assert 60 < tubes.boxes[0, 20, ::2].mean() < 102
+
+
 def test_no_tube_crosses_a_cut(extract):
     shots = [scene([walker(0.2, 0.5)], length=12).frames, scene([walker(0.5, 0.8)], length=12, seed=3).frames]
     tubes = extract(torch.cat(shots))

@@ -170,3 +170,17 @@ def test_learn_invents_no_box_between_the_pictures_either(tmp_path, detect, dete
         tubes = relabel(PseudoLabels.of(stored.load()), reading, detector.network, settings, lambda _: None)
     assert tubes.visible.sum(0).tolist() == found.visible.sum(0).tolist()
     assert tubes.settings[SEPARATE_PICTURES]
+
+
+def test_a_number_of_objects_holds_through_misses_and_a_persons_rejection_holds_too(tmp_path, detector):
+    squares = [[(10 + 4 * n, 30, RED, CLEAR)] * (n != 3) + [(150, 30, BLUE, 150)] for n in range(8)]
+    folder = write_folder(tmp_path / "tank", squares)
+    tubes = VideoDetector(detector, 150, objects=1)(folder)
+    assert tubes.boxes[:, :, 0].tolist() == [[10 + 4 * n for n in range(8)]]
+
+    table = Annotations.of(tubes)
+    labels = PseudoLabels.of(replace(table, rows=[replace(table.rows[0], own_verdict="reject")]))
+    settings = {"patches": 150, "group_names": ["red", "blue"], "objects": 1}
+    again = relabel(labels, Reading(video.open_video(folder)), detector.network, settings, lambda _: None)
+    assert again.keep.tolist() == [True, False]
+    assert again.boxes[0, :, 0].tolist() == [150] * 8

@@ -98,6 +98,17 @@ def test_a_rerun_does_only_what_is_missing(taught, learned):
     assert contents(learned) == before
 
 
+def test_a_new_number_of_objects_relabels_with_the_same_detector(tmp_path):
+    results, out = write_collection(tmp_path), tmp_path / "learned"
+    learn_collection(results, out, **BRIEFLY)
+    written = (out / "detector.safetensors").stat().st_mtime_ns
+    assert learn_collection(results, out, objects=1, **BRIEFLY).done == 3
+    assert (out / "detector.safetensors").stat().st_mtime_ns == written
+    tubes = Tubes.load(out / "c.tubes.json")
+    assert (tubes.keep.tolist(), tubes.settings["objects"]) == ([True], 1)
+    assert tubes.visible.all()
+
+
 def test_a_killed_training_goes_on_to_the_same_detector(tmp_path, monkeypatch):
     results, steps, losses = write_collection(tmp_path), [], fitting.losses
 

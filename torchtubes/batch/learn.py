@@ -36,6 +36,7 @@ from torchtubes.learning.training.plan import TrainingPlan, plan_training
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading
+from torchtubes.tracking.arena import check_objects
 from torchtubes.tubes import Tubes
 
 _LOCK_SECONDS = 3  # the review app holds it for a moment, to save names
@@ -47,6 +48,7 @@ def learn_collection(
     *,
     views: int | None = None,
     steps: int | None = None,
+    objects: int | None = None,
     review: Path | None = None,
     video_root: Path | None = None,
     weights: Path | None = None,
@@ -63,10 +65,12 @@ def learn_collection(
         raise InputError(f"The results {results} are never changed, so give an --out that lies beside them, not {out}.")
     if out.is_file():
         raise InputError(f"{out} is a file. Give a folder as --out.")
+    check_objects(objects)
     ranks, own_device, or_cpu = Ranks(), rank_device(device), not device
     task = LearnTask(
         build=partial(_Relabeller, results, review, out / FILE_NAME),
         out=out,
+        objects=objects,
         review=review,
         video_root=video_root,
         compile=compile,
@@ -146,6 +150,7 @@ class _Relabeller:
 class LearnTask(Task):
     command, doing, done = "learn", "Relabelling", "relabelled"
 
+    objects: int | None = None
     review: Path | None = None
     video_root: Path | None = None
 
@@ -157,7 +162,7 @@ class LearnTask(Task):
         pseudo_labels = PseudoLabels.of(stored.load())
         video, span = locate_video(pseudo_labels.table.tubes, self.video_root), asdict(_span_of(pseudo_labels.table))
         settings: dict[str, Any] = span | {"command": self.command, "source": pseudo_labels.digest}
-        settings |= {"detector": description.id, "group_names": description.group_names}
+        settings |= {"detector": description.id, "group_names": description.group_names, "objects": self.objects}
         settings["patches"] = pseudo_labels.patches if len(pseudo_labels.trusted) else description.patches
 
         path = self.out / f"{job.name}{RESULT_SUFFIX}"

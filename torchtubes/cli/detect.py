@@ -20,6 +20,7 @@ def detect(
         int | None,
         typer.Option(min=16, metavar="N", help="Squares of 14 pixels to scale a frame to. More find smaller objects."),
     ] = None,
+    objects: options.Objects = None,
     device: options.Device = None,
     compile: options.Compile = False,
     decoder: options.Decoder = "pyav",
@@ -38,7 +39,7 @@ def detect(
     from torchtubes.learning.inference.detecting import VideoDetector
 
     task = DetectTask(
-        build=partial(VideoDetector.load, model, patches),
+        build=partial(VideoDetector.load, model, patches, objects),
         out=out,
         photos=photos,
         compile=compile,

@@ -20,6 +20,7 @@ def extract(
     crops: Annotated[
         str, typer.Option(metavar="NAME", help="shared: one network pass a frame. warped: one for each box.")
     ] = "shared",
+    objects: options.Objects = None,
     weights: options.Weights = None,
     device: options.Device = None,
     compile: options.Compile = False,
@@ -55,6 +56,7 @@ def extract(
         crops=crops,
         weights=weights,
         seed=seed,
+        objects=objects,
         memory_budget_gb=memory_budget,
     )
     task = Task(

@@ -45,6 +45,10 @@ Weights = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. By default a GPU, if any.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same tubes.")]
+Objects = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="So many objects are there from start to end, as in a tank. Gives N tubes."),
+]
 Compile = Annotated[bool, typer.Option("--compile", help="Use torch.compile, which pays on long runs.")]
 DeviceWorkers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Videos worked on at once on each device.")]
 Timeout = Annotated[

@@ -34,6 +34,7 @@ from torchtubes.streaming.stitch import STITCHING, Stitcher
 from torchtubes.streaming.stream import Placed, compare_frames, skip_still_frames, windows
 from torchtubes.streaming.tally import Tally
 from torchtubes.streaming.window import Method, Stages, WindowTubes
+from torchtubes.tracking.arena import check_objects
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
 
@@ -63,6 +64,7 @@ class TubeExtractor(nn.Module):
         crops: "shared" pools boxes from one pass over the frame; "warped" runs the network on each box's crop.
         weights: a folder of weights. By default TORCHTUBES_WEIGHTS, or else torchvision's and Hugging Face's caches.
         seed: the same seed gives the same tubes.
+        objects: so many are there from start to end, as in a tank. Each then gets one tube with a box in every frame.
         memory_budget_gb: device memory for one chunk of frames, from which the chunk size follows.
         precision: the type of the networks' arithmetic. By default float16 on CUDA and float32 on the CPU.
     """
@@ -81,12 +83,14 @@ class TubeExtractor(nn.Module):
         crops: str = "shared",
         weights: str | os.PathLike[str] | None = None,
         seed: int = 0,
+        objects: int | None = None,
         memory_budget_gb: float = 4.0,
         precision: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if not memory_budget_gb > 0:
             raise InputError(f"The memory budget must be a positive number of GB, got {memory_budget_gb}.")
+        check_objects(objects)
         flow_name, features_name, appearance_name = (
             None if isinstance(stage, nn.Module) else stage for stage in (flow, features, appearance)
         )
@@ -96,7 +100,7 @@ class TubeExtractor(nn.Module):
             self.settings = replace(self.settings, features="hog", crops="shared")
         if not self.method.uses_appearance:
             self.settings = replace(self.settings, appearance="none")
-        self.memory_budget_gb = memory_budget_gb
+        self.objects, self.memory_budget_gb = objects, memory_budget_gb
         self.weight_hashes: dict[str, str] = {}
         self.flow = flow if isinstance(flow, nn.Module) else self._build_flow(weights)
         self.features = features if isinstance(features, nn.Module) else self._build_features(weights)
@@ -170,7 +174,7 @@ class TubeExtractor(nn.Module):
         return (
             asdict(self.settings)
             | self._custom
-            | {"method": self.method.describe(), "weights": dict(self.weight_hashes)}
+            | {"method": self.method.describe(), "weights": dict(self.weight_hashes), "objects": self.objects}
         )
 
     def train(self, mode: bool = True) -> Self:
@@ -276,4 +280,4 @@ class TubeExtractor(nn.Module):
             tally.finish(sum(len(reading.indices) for reading in readings[: last.video]) + last.rows[-1] + 1)
         tally.finish(sum(len(reading.indices) for reading in readings))
         with stage(STITCHING):
-            return [stitcher.result(reading) for stitcher, reading in zip(stitchers, readings, strict=True)]
+            return [own.result(reading, self.objects) for own, reading in zip(stitchers, readings, strict=True)]

@@ -7,8 +7,11 @@ from torch import Tensor
 
 from torchtubes.ops.boxes import area, clip, iou
 from torchtubes.ops.matching import greedy_match
+from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Reading, working_size
 from torchtubes.streaming.window import KEEP_SCORE, WindowTubes
+from torchtubes.tracking.arena import close_arena
+from torchtubes.tracking.tracks import Tracks
 from torchtubes.tubes import Tubes
 
 STITCHING = "stitching"  # the one stage that runs on the CPU, whatever the device
@@ -54,8 +57,12 @@ class Stitcher:
         self.settled.append(before.rows())
         self.last = _Part(start + shared // 2, tubes.span(shared // 2, None), identities)
 
-    def result(self, reading: Reading) -> Tubes:
-        """The ranked tubes, in source pixels. A tube's score is the mean of its windows' over its boxes."""
+    def result(self, reading: Reading, objects: int | None = None) -> Tubes:
+        """The ranked tubes, in source pixels. A tube's score is the mean of its windows' over its boxes.
+
+        Args:
+            objects: how many are there in every frame, if that is known.
+        """
         info = reading.video.info
         height, width = working_size(info.height, info.width)
         identities, columns, boxes, box_scores, scores = map(
@@ -65,12 +72,17 @@ class Stitcher:
         inside = area(boxes) > 0
         _, rows, lengths = identities[inside].unique(return_inverse=True, return_counts=True)
         totals = torch.zeros_like(lengths, dtype=torch.float64).index_add(0, rows, scores[inside].double())
-        scores, order = (totals / lengths).float().sort(descending=True, stable=True)
+        found = SparseBoxes(rows, columns[inside], boxes[inside], box_scores[inside])
+        scores = (totals / lengths).float()
+        if objects:
+            tracks = Tracks(found, scores, scores.new_empty(len(scores), 0))
+            found, scores, _ = close_arena(tracks, objects, len(reading.indices), KEEP_SCORE)
+        scores, order = scores.sort(descending=True, stable=True)
         return Tubes.from_boxes(
-            order.argsort()[rows],
-            columns[inside],
-            boxes[inside],
-            box_scores[inside],
+            order.argsort()[found.rows],
+            found.columns,
+            found.boxes,
+            found.box_scores,
             scores=scores,
             keep=scores >= KEEP_SCORE,
             ids=torch.arange(1, len(scores) + 1, device="cpu"),

@@ -17,6 +17,8 @@ from torchtubes.learning.model.detector import Detector
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.streaming.feed import Reading
+from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tracking.arena import check_objects, close_arena
 from torchtubes.tracking.tracks import Tracks
 from torchtubes.tubes import Tubes
 
@@ -27,14 +29,16 @@ SEPARATE_PICTURES = "separate_pictures"  # in a result's settings: every box was
 class VideoDetector(nn.Module):
     """A ``Detector`` that is called as a ``TubeExtractor`` is."""
 
-    def __init__(self, detector: Detector, patches: int | None = None) -> None:
+    def __init__(self, detector: Detector, patches: int | None = None, objects: int | None = None) -> None:
         super().__init__()
+        check_objects(objects)
         self.detector, self.compiler = detector.eval(), None
         self.patches = patches  # None leaves the choice to each video
+        self.objects = objects  # how many are there in every frame, if that is known
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], patches: int | None = None) -> Self:
-        return cls(Detector.load(path), patches)
+    def load(cls, path: str | os.PathLike[str], patches: int | None = None, objects: int | None = None) -> Self:
+        return cls(Detector.load(path), patches, objects)
 
     def compile(self, **options: Any) -> Self:  # type: ignore[override]
         self.compiler = Compiler(**options)  # type: ignore[assignment]
@@ -48,6 +52,7 @@ class VideoDetector(nn.Module):
             "group_names": description.group_names,
             "rejected_groups": [number for number, rejected in enumerate(description.rejected) if rejected],
             "patches": self.patches,
+            "objects": self.objects,
         }
 
     @torch.no_grad()
@@ -64,9 +69,13 @@ class VideoDetector(nn.Module):
         else:
             parts = [link(shot, frames) for shot in shots for link in (link_shot, link_unboxed)]
         settings = self.describe() | span | {SEPARATE_PICTURES: separate}
-        tubes = tubes_of(Tracks.join(parts), network.groups, reading, settings)
-        rejected = tubes.keep.new_tensor([self.detector.description.rejected[n] for n in tubes.groups.values()])
-        tubes, _ = ranked(tubes, (tubes.scores >= MIN_TUBE_SCORE) & ~rejected)
+        tracks, groups = Tracks.join(parts), network.groups
+        likeness = groups.likeness(tracks.embeddings.to(groups.centres.device)).cpu()
+        rejected = torch.tensor(self.detector.description.rejected)
+        tracks = tracks.only((tracks.scores >= MIN_TUBE_SCORE) & ~rejected[likeness.argmax(1)])
+        if self.objects:
+            tracks = close_arena(tracks, self.objects, len(frames), KEEP_SCORE)
+        tubes, _ = ranked(tubes_of(tracks, groups, reading, settings, ~rejected), tracks.lengths > 0)
         return replace(tubes, settings=tubes.settings | {STILL_TUBES: tubes.ids.tolist(), SEARCHED_PATCHES: patches})
 
     def _class_of(self, embeddings: Tensor) -> Tensor:

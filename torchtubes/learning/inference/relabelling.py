@@ -21,6 +21,7 @@ from torchtubes.result_file import STILL_TUBES
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tracking.arena import close_arena
 from torchtubes.tracking.tracks import REPEAT_IOU, Tracks, is_covered, partners, row_means
 from torchtubes.tubes import Tubes
 
@@ -57,6 +58,11 @@ def relabel(
 
     found, complete = combine(shots, moving, frames), torch.isin(frames, frames.new_tensor([*table.complete_frames]))
     found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
+    if count := settings.get("objects"):
+        # What a person has kept counts among the objects, and a box that fills a gap obeys the review like any other.
+        pieces = Tracks.join([settled.only(settled.scores >= KEEP_SCORE), found.only(found.scores >= MIN_TUBE_SCORE)])
+        found = close_arena(pieces, count, len(frames), KEEP_SCORE, torch.arange(len(pieces.scores)) < len(table))
+        found = found._replace(boxes=_allowed(found, settled, unsettled, complete))
     found = split_between_names(found, earlier.boxes, table)
     tracks = Tracks.join([settled, found])
     wanted = (tracks.lengths > 0) & torch.cat([is_settled, found.scores >= MIN_TUBE_SCORE])
