@@ -15,14 +15,14 @@ from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.tracks import Sightings, as_detections, link_tracks
 from torchtubes.io.truth import read_truth
 from torchtubes.io.video import open_video
-from torchtubes.learning.inference.linking import MAX_GAP, MIN_LINKED, detections_in
+from torchtubes.learning.inference.linking import MIN_LINKED, detections_in
 from torchtubes.learning.inference.scanning import scan
 from torchtubes.ops.boxes import iou
 from torchtubes.ops.matching import pair_chances
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import Window
 from torchtubes.tracking.association import Detections, Linker, Links, study_shot
-from torchtubes.tracking.links import EVEN_COST, LINK_WEIGHTS
+from torchtubes.tracking.links import EVEN_COST, LINK_WEIGHTS, USUAL_MAX_GAP
 
 MOTION = "motion"
 SHOWS, MISSES = 0.35, 0.2  # the IoU of a box that shows an object, and the mean IoU of a track that does not
@@ -49,7 +49,7 @@ class Examples(NamedTuple):
 
 class Recorder(Linker):
     def __init__(self, sequence: Sequence, weights: Mapping[str, float]) -> None:
-        super().__init__(study_shot(sequence.detections, MAX_GAP), EVEN_COST, weights)
+        super().__init__(study_shot(sequence.detections, USUAL_MAX_GAP), EVEN_COST, weights)
         self.overlaps, self.rounds = sequence.overlaps, []
         best, objects = self.overlaps.max(1)
         self.shows = F.one_hot(objects, self.overlaps.shape[1]) * (best > SHOWS)[:, None]

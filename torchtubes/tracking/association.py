@@ -161,7 +161,7 @@ class Linker:
         frames, full_length = measured.frames, measured.full_length
 
         # Starts are in order of time, so each end's possible partners are one range of them.
-        reach = (gap_share * self.shot.max_gaps[rows[:tracks]].double()).round().long().clamp(min=1)
+        reach = (gap_share * measured.max_gaps[:tracks].double()).round().long().clamp(min=1)
         reach = torch.where(full_length[:tracks], reach, reach.clamp(max=_SHORT_GAP))
         bounds = torch.stack([frames[:tracks], frames[:tracks] + reach])
         end, start = expand_ranges(*(tracks + torch.searchsorted(frames[tracks : 2 * tracks], bounds, right=True)))

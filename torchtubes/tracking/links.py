@@ -23,6 +23,7 @@ LINK_WEIGHTS = {
     "quality": -0.56,
     "clutter": 0.27,
 }
+USUAL_MAX_GAP = 15  # frames
 END_BOXES = 6  # from which an end's size, appearance and velocity are taken
 _FAR_BOXES = 18  # among which the last whole one is looked for
 _AROUND = 15  # frames either way
@@ -52,6 +53,7 @@ class Ends(NamedTuple):
     """One end of each of K tracks."""
 
     frames: Tensor  # [K]
+    max_gaps: Tensor  # [K]
     quality: Tensor  # [K]
     clutter: Tensor  # [K]: how many tracks begin around this time
     lengths: Tensor  # [K]: counted up to _FAR_BOXES
@@ -93,6 +95,7 @@ def measure_ends(shot: Shot, tips: Tensor, inward: Tensor, from_whole: Tensor | 
     variances = 1 / (prior + span.square() / noise)
     return Ends(
         frames=shot.frames[rows],
+        max_gaps=shot.max_gaps[rows],
         quality=shot.quality[far % count].mean(1),
         clutter=_births_around(shot.frames, rows, inward),
         lengths=1 + (far.diff() != 0).sum(1),
@@ -145,17 +148,18 @@ def link_terms(ends: Ends, starts: Ends) -> dict[str, Tensor]:
     turn = (starts.velocities - ends.velocities).square() / (ends.speed_variances + starts.speed_variances + 2 * wander)
     size_variance = (_SIZE_NOISE * size + _PIXEL_NOISE).square() + (_GROWTH_NOISE * elapsed * size).square()
     growth = resized / (size_variance + wander)
-    gap = (starts.frames - ends.frames).log()
+    # A caller that allows many frames has a high frame rate, at which a missed frame says less.
+    missing = (starts.frames - ends.frames - 1).clamp(min=0) * (USUAL_MAX_GAP / ends.max_gaps).clamp(max=1)
     # The errors have long tails: animals dart, and parts get hidden.
     return {
-        "bias": torch.ones_like(gap),
+        "bias": torch.ones_like(missing),
         "offset": (offset.sum(1) / 4).log1p(),
         "turn": turn.sum(1).log1p(),
         "growth": (growth.sum(1) / 4).log1p(),
         "resize": (starts.sides.norm(dim=1) / ends.sides.norm(dim=1)).log().abs(),
         "appearance": (starts.embeddings - ends.embeddings).square().sum(1).log1p(),
         "overlap": iou(expected, starts.boxes),
-        "gap": gap,
+        "gap": missing.log1p(),
         # Scraps come and go, but a long, clear track seldom ends without a reason.
         "length": torch.minimum(ends.lengths, starts.lengths).log(),
         "quality": torch.minimum(ends.quality, starts.quality),

@@ -13,11 +13,10 @@ from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
 from torchtubes.tracking.duplicates import are_duplicates
-from torchtubes.tracking.links import EVEN_COST
+from torchtubes.tracking.links import EVEN_COST, USUAL_MAX_GAP
 from torchtubes.tracking.tracks import Tracks, best_overlaps, row_means
 
 MIN_LINKED = 0.2  # the score of a box that motion does not confirm
-MAX_GAP = 30  # searched frames
 _UNBOXED_GAP, _UNBOXED_COST = 3, 10.0
 _PERSISTENT = 3  # sightings
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
@@ -54,9 +53,9 @@ def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | N
     usable = ((seen.box_scores > MIN_LINKED) | (moves >= KEEP_SCORE)).nonzero()[:, 0]
     detections = detections_in(shot)
     # Parts and merged boxes show only beside whole tracks, and may have taken those tracks' links.
-    tracks = link_detections(detections.at(usable), MAX_GAP, EVEN_COST)
+    tracks = link_detections(detections.at(usable), USUAL_MAX_GAP, EVEN_COST)
     usable = usable[~are_duplicates(replace(seen[usable], rows=tracks))]
-    tracks = link_detections(detections.at(usable), MAX_GAP, EVEN_COST)
+    tracks = link_detections(detections.at(usable), USUAL_MAX_GAP, EVEN_COST)
     seen, embeddings, moves = seen[usable], embeddings[usable], moves[usable]
 
     counts = tracks.bincount()
