@@ -8,22 +8,25 @@ from torchtubes.sparse import SparseBoxes, overlapping_pairs
 from torchtubes.tracking.tracks import row_means
 
 PART_OVERLAP = 0.6  # IoM: two boxes that overlap this much are two readings of one thing
-MOSTLY = 0.5  # of a track's boxes
+_MOSTLY = 0.5  # of a track's boxes
 
 
-def lie_on_better(boxes: SparseBoxes, merits: Tensor) -> Tensor:
-    """Whether each box is part or whole of a box whose track has higher ``merits`` (Tensor[K]), as Tensor[N]."""
+def mostly_lie_on_better(boxes: SparseBoxes, merits: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether most of each track's boxes are part or whole of those of tracks with higher ``merits`` (Tensor[K]).
+
+    Also returns which boxes are, as Tensor[N].
+    """
     own, theirs, _ = overlapping_pairs(boxes, boxes, 1e-6)
     beaten = iom(boxes.boxes[own], boxes.boxes[theirs]) > PART_OVERLAP
     beaten &= merits[boxes.rows[theirs]] > merits[boxes.rows[own]]
-    return torch.zeros_like(boxes.rows).index_add(0, own, beaten.long()) > 0
+    beaten = torch.zeros_like(boxes.rows).index_add(0, own, beaten.long()) > 0
+    return row_means(beaten.float(), boxes.rows, len(merits)) >= _MOSTLY, beaten
 
 
 def are_duplicates(boxes: SparseBoxes) -> Tensor:
     """Tensor[N]: the boxes that lie on a better track, unless their own is apart before, after and most of the time."""
     rows, lengths = boxes.rows, boxes.rows.bincount()
-    beaten = lie_on_better(boxes, lengths * row_means(boxes.box_scores, rows, len(lengths)).square())
-    mostly = row_means(beaten.float(), rows, len(lengths)) >= MOSTLY
+    mostly, beaten = mostly_lie_on_better(boxes, lengths * row_means(boxes.box_scores, rows, len(lengths)).square())
     apart = boxes[~beaten]
     first, last = (
         torch.zeros_like(lengths).scatter_reduce(0, apart.rows, apart.columns, end, include_self=False)[rows]

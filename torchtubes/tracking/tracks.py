@@ -1,4 +1,4 @@
-"""Scored tracks with a box in every frame, as they pass from the detector to a result."""
+"""Scored tracks, and which of them show the same object."""
 
 from dataclasses import replace
 from typing import NamedTuple, Self

@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.extraction.default.candidates import Candidates
-from torchtubes.extraction.default.evidence import PART_OVERLAP, Evidence
+from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.tracks import Sightings
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import box_sums, centres, iom, iou, shift, take
+from torchtubes.tracking.duplicates import PART_OVERLAP
 
 _BREAK_EVEN = 0.25  # the quality at which a box adds nothing to a path
 _MIN_OVERLAP = 0.3  # of two boxes on one path

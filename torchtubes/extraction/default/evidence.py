@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-PART_OVERLAP = 0.6  # IoM: two boxes that overlap this much are two readings of one thing
-
 
 class Reading(NamedTuple):
     """One way to read blobs out of a foreground map."""

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from torchtubes.extraction.default.evidence import PART_OVERLAP, Evidence
+from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.tracks import Sightings, Tracks
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import area, centres, clip, iom, shift, sides, take
@@ -14,6 +14,7 @@ from torchtubes.ops.images import halve, pixel_grid, sample_boxes
 from torchtubes.ops.kernels import grid_sample
 from torchtubes.ops.linking import first_and_last, interpolate, masked_mean
 from torchtubes.streaming.window import WindowTubes
+from torchtubes.tracking.duplicates import PART_OVERLAP
 
 _TYPICAL = 0.9  # of a track's mean quality. Its boxes beyond the last such are worn by fading motion
 _PATCH = 12  # samples across a box
