@@ -152,6 +152,16 @@ def test_a_cut_is_found_but_a_flash_or_a_fast_pan_is_none(bars, device):
     assert find_cuts(frames).tolist() == [False, False, True, False]
 
 
+def test_a_jolt_that_blurs_the_picture_is_no_cut(device):
+    generator = torch.Generator().manual_seed(0)
+    layout = F.interpolate(torch.rand(1, 3, 12, 18, generator=generator), (288, 432), mode="bicubic")
+    grain = F.interpolate(torch.rand(1, 1, 72, 108, generator=generator), (288, 432))
+    scene = 20 + 100 * layout + 100 * grain
+    jolted = F.avg_pool2d(scene, 15, 1, 7, count_include_pad=False)
+    frames = torch.cat([scene[..., :384], jolted[..., 32:416], scene[..., :384].flip(2)]).byte()
+    assert find_cuts(frames.to(device)).tolist() == [False, True]
+
+
 def test_a_plain_pan_needs_no_flow_to_show_that_it_is_no_cut(monkeypatch):
     monkeypatch.delattr("torchtubes.motion.change.InverseSearchFlow")
     assert not find_cuts(still_scene(length=3, pan=(9, 2))).any()

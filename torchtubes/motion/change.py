@@ -1,6 +1,7 @@
 """What changes from one frame to the next: whether the shot does, and how far anything moves."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchtubes.motion.inverse_search import InverseSearchFlow
@@ -12,6 +13,8 @@ _STAYS, _CARRIED = 0.5, 0.7  # correlations of like detail: in place, and along 
 _MAX_DETAIL = 4.0  # grey levels; a few strong edges must not outvote the picture
 _MIN_CARRIED = 0.03  # of the detail that does not stay, within a shot
 _PANNED = 0.15  # of that detail: if one shift of the whole picture carries this much, flow need not be asked
+_THUMBNAIL = 18, 24  # cells, each wider than the blur of a jolted camera
+_JOLTED = 0.5  # as _PANNED, of a thumbnail's detail, which matches by chance more often
 _CHANGE_NOISE, _SLOPE_NOISE = 2.0, 2.5  # grey levels
 
 
@@ -19,33 +22,44 @@ def find_cuts(frames: Tensor) -> Tensor:
     """Whether each pair of ``frames`` (uint8 Tensor[T, 3, H, W]) belongs to two shots, as Tensor[T - 1].
 
     Across a cut, flow carries next to none of the detail, there and back, to like detail. Detail that stays in
-    place is counted apart, because bars, logos and captions outlast a cut.
+    place is counted apart, because bars, logos and captions outlast a cut. Motion blur wipes out detail too, but
+    leaves a thumbnail as it was, only shifted.
     """
-    detail, leaving, changed = _compare_in_place(frames)
+    grey, detail, leaving, changed = _compare_in_place(frames)
     if not changed.any():  # a fixed camera needs no flow at all
         return changed
-    changed = changed & ~_is_panned(detail, leaving, best_shifts(detail[1:], detail[:-1] * (leaving > 0)))
+    changed = changed & ~_is_panned(detail, leaving, _PANNED)
     if not changed.any():  # nor does most footage from a travelling one
         return changed
     forward, backward = InverseSearchFlow()(halve(frames))
-    return changed & _is_lost(detail, leaving, forward / 2, backward / 2)
+    jolted = _is_panned(*_detail(F.adaptive_avg_pool2d(grey, _THUMBNAIL))[:2], _JOLTED)
+    return changed & ~jolted & _is_lost(detail, leaving, forward / 2, backward / 2)
 
 
 @hot_on_gpu
-def _compare_in_place(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each frame's detail at a quarter of its size, the weight of what does not stay, and whether that is most."""
+def _compare_in_place(frames: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The frames in grey at a quarter of their size, and the ``_detail`` of those."""
     grey = halve(halve(frames).mean(1, keepdim=True))
+    return grey, *_detail(grey)
+
+
+def _detail(grey: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each frame's detail, the weight of what does not stay in place, and whether that is most."""
     detail = grey - box_blur(grey, 2)
     weight = box_blur(detail[:-1].abs(), 2).clamp(max=_MAX_DETAIL)
     leaving = weight * (_correlation(detail[:-1], detail[1:], 2) <= _STAYS)
     return detail, leaving, leaving.sum((1, 2, 3)) > weight.sum((1, 2, 3)) / 2
 
 
+def _is_panned(detail: Tensor, leaving: Tensor, share: float) -> Tensor:
+    shifts = best_shifts(detail[1:], detail[:-1] * (leaving > 0))
+    return _carried_by(shifts, detail, leaving) > share * leaving.sum((1, 2, 3))
+
+
 @hot_on_gpu
-def _is_panned(detail: Tensor, leaving: Tensor, shifts: Tensor) -> Tensor:
+def _carried_by(shifts: Tensor, detail: Tensor, leaving: Tensor) -> Tensor:
     moved = warp(detail[1:], shifts[..., None, None].expand(-1, -1, *detail.shape[2:]))
-    carried = _correlation(detail[:-1], moved, 3) > _CARRIED
-    return (leaving * carried).sum((1, 2, 3)) > _PANNED * leaving.sum((1, 2, 3))
+    return (leaving * (_correlation(detail[:-1], moved, 3) > _CARRIED)).sum((1, 2, 3))
 
 
 @hot_on_gpu
