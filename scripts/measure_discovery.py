@@ -33,11 +33,12 @@ OTHER_PLAYERS = (
 
 
 def tracking(data: Path, preset: str, seed: int) -> None:
-    """The marked object's tube, with every option at its default."""
-    shares = []
+    """The marked object alone. Seeds after 0 also move each side of its true first box by up to two pixels."""
+    shares, generator = [], torch.Generator().manual_seed(seed)
     for path in sorted((data / "tracking").glob("*.mp4")):
         truth = read_truth(path.with_suffix(".txt"))
-        tubes = torchtubes.discover(path, truth.boxes[0, 0], preset=preset, seed=seed)
+        box = truth.boxes[0, 0] + bool(seed) * torch.randint(-2, 3, (4,), generator=generator)
+        tubes = torchtubes.discover(path, box, preset=preset, seed=seed, max_objects=100 if preset == "paper" else 1)
         overlaps = iou(tubes.boxes[0, truth.frames], truth.boxes[0])
         off = (overlaps[tubes.visible[0, truth.frames]] < OFF_OBJECT).float().mean()
         shares.append(float((overlaps > 0.5).float().mean()))

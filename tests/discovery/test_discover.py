@@ -109,6 +109,14 @@ def test_a_tube_ends_when_its_object_leaves_and_a_later_arrival_gets_a_new_one()
     assert tubes.visible[1, 30:].all()
 
 
+def test_the_next_to_enter_is_not_taken_for_a_marked_object_that_left():
+    frames, boxes = squares([(50, 20, 6, 0), (160, 20, -5, 0)], 25, size=(64, 80))
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline", max_objects=1)
+    assert tubes.visible[0, :3].all()
+    assert not tubes.visible[0, 8:].any()
+    assert "leaves the frame" in tubes.notes[1]
+
+
 def test_the_box_follows_a_change_of_scale():
     frames, boxes = squares([(100, 68, 0, 0)], 1)
     zooms = torch.linspace(1, 1.6, 24)

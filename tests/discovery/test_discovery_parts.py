@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from look_alike_scenes import squares
 from scipy.sparse.csgraph import minimum_spanning_tree as scipy_tree
+from small_dino import small_dino
 
 from torchtubes.discovery.default.appearance import REACH, fit_filters, respond
 from torchtubes.discovery.default.blobs import central_blobs, parted_blobs
 from torchtubes.discovery.default.features import Layout
 from torchtubes.discovery.default.linking import join_trails
 from torchtubes.discovery.default.locating import assign
+from torchtubes.discovery.default.propagation import Propagator
 from torchtubes.discovery.default.silhouette import silhouettes
 from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.paper import windows
@@ -21,7 +23,7 @@ from torchtubes.discovery.paper.surroundings import Surroundings, describe
 from torchtubes.discovery.patches import boxes_at
 from torchtubes.discovery.pruning import moves_with_marked
 from torchtubes.discovery.trails import Trail
-from torchtubes.ops.boxes import sides
+from torchtubes.ops.boxes import iou, sides
 from torchtubes.ops.hog import hog_blocks, hog_cells
 from torchtubes.ops.trees import ScoreGrid, best_configuration, minimum_spanning_tree
 
@@ -148,6 +150,19 @@ def test_a_silhouette_follows_an_object_that_turns():
     turned, mass = silhouettes(after, box, tracks.histograms)
     assert turned[0].tolist() == pytest.approx([44, 28, 52, 68], abs=1.5)
     assert mass == pytest.approx(tracks.mass, rel=0.1)
+
+
+def test_a_mask_follows_a_turn_leaves_out_a_neighbour_and_is_empty_once_the_object_is_gone(device):
+    empty = torch.full((3, 96, 96), 0.5, device=device)
+    before, after = empty.clone(), empty.clone()
+    before[1, 38:58, 28:68] = after[1, 28:68, 38:58] = 1
+    after[0, 28:68, 58:78] = 1
+    box, turned = torch.tensor([[28.0, 38, 68, 58], [38, 28, 58, 68]], device=device)
+    propagator = Propagator(small_dino().to(device), before, box, torch.Generator().manual_seed(0))
+    blob, shown = propagator.read(after, box).blob(box)
+    assert iou(blob, turned) > 0.7
+    assert 0.7 < shown < 1.3
+    assert propagator.read(empty, box).blob(box)[1] < 0.1
 
 
 @pytest.mark.parametrize("step", [2, -1])

@@ -11,12 +11,15 @@ REACH = 7  # cells that an object is looked for from where it is expected
 SEARCH_MARGIN = REACH + MARGIN
 _LEVELS = 16  # of each colour channel
 _PEAK_WIDTH = 0.75  # cells
+_STILL = 0.1  # the weight of what does not move. Scenery in a box is often crisper than the object, and would hold it
 
 
 def object_masks(colours: Tensor, foreground: Tensor) -> Tensor:
     """How surely each cell of a filter shows the object, from the cells of the search region around it."""
-    inner = (colours + 0.5 * foreground)[..., SEARCH_MARGIN:-SEARCH_MARGIN, SEARCH_MARGIN:-SEARCH_MARGIN]
-    return F.pad(inner / inner.amax((2, 3), keepdim=True).clamp(min=0.1), (MARGIN,) * 4)
+    inner = ((colours + 0.5 * foreground) * _motion_weights(foreground))[
+        ..., SEARCH_MARGIN:-SEARCH_MARGIN, SEARCH_MARGIN:-SEARCH_MARGIN
+    ]
+    return F.pad(inner / inner.amax((2, 3), keepdim=True).clamp(min=0.1 * _STILL), (MARGIN,) * 4)
 
 
 def fit_filters(templates: Tensor, masks: Tensor) -> Tensor:
@@ -27,7 +30,7 @@ def fit_filters(templates: Tensor, masks: Tensor) -> Tensor:
     """
     height, width = templates.shape[2:]
     x, y = pixel_grid(templates)
-    support = (1.3 * masks).clamp(0.1, 1)
+    support = (1.3 * masks).clamp(max=1)
     padded_support = F.pad(support, (REACH,) * 4)
     distances = torch.minimum(x, width - x).square() + torch.minimum(y, height - y).square()
     wanted = torch.fft.rfft2((-distances / (2 * _PEAK_WIDTH**2)).exp())
@@ -45,7 +48,9 @@ def fit_filters(templates: Tensor, masks: Tensor) -> Tensor:
         start = torch.fft.rfft2(unbounded - 2 * slack)
         free = start + spectra * ((wanted - (conjugates * start).sum(1, keepdim=True)) / (energy + penalty))
     filters = (torch.fft.irfft2(free, (height, width)) + slack)[..., REACH:-REACH, REACH:-REACH] * support
-    filters = filters - support * (filters.sum((2, 3), keepdim=True) / support.sum((2, 3), keepdim=True))
+    filters = filters - support * (
+        filters.sum((2, 3), keepdim=True) / support.sum((2, 3), keepdim=True).clamp(min=1e-6)
+    )
     own = (filters * templates[..., REACH:-REACH, REACH:-REACH]).sum((1, 2, 3), keepdim=True)
     return filters / own.clamp(min=1e-3)
 
@@ -63,11 +68,11 @@ def colour_histograms(patches: Tensor, layout: Layout) -> Tensor:
     x, y = (pixel_grid(bins) + 0.5) * (2 / CELL) - SEARCH_MARGIN
     x, y = 2 * x / layout.columns - 1, 2 * y / layout.rows - 1
     # Whole-number weights add up to the same sum in any order.
-    inside = (16 * (1 - x.square()).relu() * (1 - y.square()).relu()).round()
-    weights = torch.stack([inside, (torch.maximum(x.abs(), y.abs()) > 1).float()]).flatten(1)
+    inside = (64 * (1 - x.square()).relu() * (1 - y.square()).relu() * _motion_weights(patches[:, 3, ::2, ::2])).round()
+    weights = torch.stack([inside, (torch.maximum(x.abs(), y.abs()) > 1).expand_as(inside).float()], 1).flatten(2)
     counts = patches.new_zeros(len(bins), 2, _LEVELS**3)
-    counts.scatter_add_(2, bins.flatten(1)[:, None].expand(-1, 2, -1), weights.expand(len(bins), -1, -1))
-    return counts / weights.sum(1, keepdim=True)
+    counts.scatter_add_(2, bins.flatten(1)[:, None].expand(-1, 2, -1), weights)
+    return counts / weights.sum(2, keepdim=True)
 
 
 def colour_likelihood(histograms: Tensor, patches: Tensor) -> Tensor:
@@ -86,6 +91,10 @@ def colour_similarity(first: Tensor, second: Tensor) -> Tensor:
     """The Bhattacharyya coefficients of two sets of objects' colours, less their surroundings', as Tensor[K, M]."""
     own = [F.normalize(part[:, 0].square() / (part.sum(1) + 1e-4), p=1).sqrt() for part in (first, second)]
     return own[0] @ own[1].T
+
+
+def _motion_weights(foreground: Tensor) -> Tensor:
+    return _STILL + (1 - _STILL) * foreground
 
 
 def _colour_bins(patches: Tensor) -> Tensor:

@@ -31,8 +31,11 @@ class Layout(NamedTuple):
     def cut(self, image: Tensor, centres: Tensor, sizes: Tensor, margin: int) -> Tensor:
         """Patches of ``image`` that hold the given objects and ``margin`` more cells on every side."""
         rows, columns = self.rows + 2 * margin, self.columns + 2 * margin
-        spans = torch.stack([sizes[:, 0] * (columns / self.columns), sizes[:, 1] * (rows / self.rows)], 1)
-        return crop(image, boxes_at(centres, spans), (rows * CELL, columns * CELL))
+        return crop(image, self.regions(centres, sizes, margin), (rows * CELL, columns * CELL))
+
+    def regions(self, centres: Tensor, sizes: Tensor, margin: int) -> Tensor:
+        """The boxes that ``cut`` takes."""
+        return boxes_at(centres, sizes + 2 * margin * self.cell_sizes(sizes))
 
     def cell_sizes(self, sizes: Tensor) -> Tensor:
         """The width and height in pixels of one cell of objects of ``sizes`` (Tensor[N, 2])."""

@@ -18,9 +18,9 @@ def band_colours(image: Tensor, boxes: Tensor) -> Tensor:
     return crop(image[:3], enlarge(boxes, 0.6), (_BANDS, 1), oversample=6).flatten(1)
 
 
-def join_trails(looks: dict[Trail, list[float]], first: int, step: int) -> None:
+def join_trails(embeddings: dict[Trail, list[float]], first: int, step: int) -> None:
     """Links trails by their boxes in the frames ``first``, ``first + step`` and so on. The earlier takes the later."""
-    trails = [trail for trail in looks if len(trail) and not trail.unlike]
+    trails = [trail for trail in embeddings if len(trail) and not trail.unlike]
     if len(trails) < 2:
         return
     numbers, boxes, scores = map(torch.cat, zip(*(trail.table() for trail in trails), strict=True))
@@ -31,7 +31,7 @@ def join_trails(looks: dict[Trail, list[float]], first: int, step: int) -> None:
     owners = owners[order]
     by_trail = owners.argsort(stable=True)
     known = torch.stack([by_trail[:-1], by_trail[1:]])[:, owners[by_trail].diff() == 0]
-    colours = boxes.new_tensor([looks[trail] for trail in trails])[owners]
+    colours = boxes.new_tensor([embeddings[trail] for trail in trails])[owners]
     labels = link_detections(
         Detections(times[order], boxes[order], scores[order], colours, None), _MAX_GAP, _MAX_COST, known
     )

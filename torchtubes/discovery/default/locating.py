@@ -7,13 +7,15 @@ from torch import Tensor
 from torchtubes.discovery.default.appearance import REACH, SEARCH_MARGIN, colour_likelihood, respond
 from torchtubes.discovery.default.detector import Detector
 from torchtubes.discovery.default.features import MARGIN, Layout, describe
+from torchtubes.discovery.default.propagation import Mask
 from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.patches import boxes_at, constant
 from torchtubes.ops.boxes import iou, take
 from torchtubes.ops.images import pixel_grid
 from torchtubes.ops.kernels import pad_edges
 
-_FILTER, _COLOUR, _KIND = 0.6, 0.5, 0.2  # each cue's weight in the response
+_FILTER, _COLOUR, _MOVING_COLOUR, _KIND = 0.6, 0.5, 1.0, 0.2  # each cue's weight in the response
+_MASK = 0.6  # of the response, where no neighbour shares the mask
 _MOTION_SPREAD = 4.0  # cells
 _PEAKS = 4
 _SAME_PLACE = 0.5  # the IoU at which two boxes hold one object
@@ -22,16 +24,27 @@ _SIZE_STEP = 0.08
 _SIZE_TRIALS = ((0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1))
 _SIZE_KIND, _SIZE_COLOUR = 0.4, 2.0  # against 1 for the filter
 _SIZE_GAIN, _ASPECT_GAIN = 0.7, 0.05
-_WORTH_COVERING = 0.4  # the colour likelihood above which a cell pulls the box outwards
+_WORTH_COVERING = 0.33  # the colour likelihood above which a cell pulls the box outwards
 
 
-def locate(tracks: Tracks, expected: Tensor, image: Tensor, detector: Detector) -> tuple[Tensor, Tensor, Tensor]:
-    """Each track's best centre, the response there, and whether no other track has a better claim to it."""
+def locate(
+    tracks: Tracks, expected: Tensor, image: Tensor, detector: Detector, mask: Mask | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each track's best centre, the response there, and whether no other track has a better claim to it.
+
+    ``mask`` is that of the first track's object.
+    """
     layout = detector.layout
     patches = layout.cut(image, expected, tracks.sizes, SEARCH_MARGIN)
     cells = describe(patches)
-    colours = _contrast(colour_likelihood(tracks.histograms, patches), layout)
-    responses = _FILTER * respond(tracks.filters, cells.appearance) + _COLOUR * colours + _KIND * detector.score(cells)
+    colours = _contrast(
+        colour_likelihood(tracks.histograms, patches) * (_COLOUR + _MOVING_COLOUR * cells.foreground), layout
+    )
+    responses = _FILTER * respond(tracks.filters, cells.appearance) + colours + _KIND * detector.score(cells)
+    if mask is not None:
+        region = layout.regions(expected[:1], tracks.sizes[:1], SEARCH_MARGIN)
+        covered = 2 * _contrast(mask.cut(region, cells.foreground.shape[2:]), layout)
+        responses[:1] = responses[:1].lerp(covered, _MASK * mask.purity() ** 2)
 
     offsets = pixel_grid(responses) - REACH
     spread = _MOTION_SPREAD * (1 + 0.1 * tracks.hidden + 1 / tracks.age)[:, None, None]

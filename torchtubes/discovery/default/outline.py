@@ -26,6 +26,6 @@ def enclose_foreground(view: View, tracks: Tracks, layout: Layout) -> Tensor:
         [columns[:, :reach].flip(1), rows[:, :reach].flip(1), columns[:, -reach:], rows[:, -reach:]], 1
     )
     lengths = (outwards >= _MIN_THICKNESS).cumprod(2).sum(2)
-    widens = view.steady & (lengths < reach) & (tracks.kinship[:, None] == 0)
+    widens = view.steady & (lengths < reach) & (tracks.probe_scores[:, None] == 0)
     growth = lengths * widens * layout.cell_sizes(sizes).repeat(1, 2) / CELL
     return torch.cat([boxes[:, :2] - growth[:, :2], boxes[:, 2:] + growth[:, 2:]], 1)

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from torchtubes.discovery.default.appearance import colour_similarity
-from torchtubes.discovery.default.checking import CHECK_EVERY, check_marked
 from torchtubes.discovery.default.detector import Detector
 from torchtubes.discovery.default.features import Layout
-from torchtubes.discovery.default.kinship import Kinship
 from torchtubes.discovery.default.linking import band_colours, join_trails
 from torchtubes.discovery.default.outline import enclose_foreground
+from torchtubes.discovery.default.propagation import Propagator
 from torchtubes.discovery.default.scene import View
-from torchtubes.discovery.default.tracking import step
+from torchtubes.discovery.default.tracking import PLAIN, step
 from torchtubes.discovery.default.tracks import Tracks
 from torchtubes.discovery.patches import extent_of
 from torchtubes.discovery.pruning import moves_with_marked
@@ -46,7 +45,7 @@ class _Member:
     comparable: bool = True  # it was seen when the current pruning window began
 
 
-class Roster:
+class TrackManager:
     """The tracks of one shot in one direction, and the trail that each writes to.
 
     Args:
@@ -62,6 +61,7 @@ class Roster:
         trails: list[Trail],
         *,
         marked: bool,
+        propagator: Propagator | None,
         layout: Layout,
         scale: Tensor,
         direction: int,
@@ -69,20 +69,21 @@ class Roster:
     ) -> None:
         self.tracks, self.layout, self.scale, self.direction, self.settings = tracks, layout, scale, direction, settings
         self.first_frame = self.frame = first.number
-        # A trail with several boxes has stood the test in the other direction.
+        # A trail with several boxes was confirmed in the other direction.
         self.members = [
             _Member(trail, len(trail), _MAX_DOUBTS + 1) if len(trail) > 1 else _Member(trail, 0) for trail in trails
         ]
         self.marked = trails[0] if marked else None
-        self.marked_left = self.has_company = False
-        self.looks = dict(zip(trails, band_colours(first.image(), tracks.boxes).tolist(), strict=True))
+        self.propagator = propagator
+        self.has_company = False
+        self.embeddings = dict(zip(trails, band_colours(first.image(), tracks.boxes).tolist(), strict=True))
 
-    def advance(self, block: list[View], detector: Detector, kinship: Kinship | None) -> None:
+    def advance(self, block: list[View], detector: Detector) -> None:
         """Follows the tracks through ``block``, and ends those that are gone or false."""
         self.frame = block[-1].number
         if not self.members:
             return
-        boxes, confidence, likeness, seen = self._track(block, detector, kinship)
+        boxes, confidence, likeness, seen = self._track(block, detector)
         image = block[-1].image()
         if self.follows_marked() and (likeness[0] < _UNLIKE_ITSELF).all() & seen[0, -1]:
             self.tracks, seen[0] = self.tracks.lose_first(extent_of(image)), False
@@ -90,20 +91,20 @@ class Roster:
         record(trails, numbers, boxes * self.scale, confidence.clamp(max=1) * likeness.clamp(max=1), seen)
         self._judge(image, (likeness * seen > _SUPPORT * self.settings.threshold).float().mean(1) >= 0.5)
 
-    def _track(self, block: list[View], detector: Detector, kinship: Kinship | None) -> tuple[Tensor, ...]:
+    def _track(self, block: list[View], detector: Detector) -> tuple[Tensor, ...]:
         """Each track's boxes (Tensor[K, n, 4]), confidence, likeness and whether it was seen (Tensor[K, n] each)."""
         rows, seen = [], self.tracks.lost.new_zeros(len(self.members), len(block))
+        propagator = self.propagator if self.follows_marked() and not self.tracks.lost[0] else None
         for column, view in enumerate(block):
             image = view.image()
-            self.tracks = step(self.tracks, image, view.camera, detector)
-            if kinship is not None and self.follows_marked() and (column + 1) % CHECK_EVERY == 0:
-                self.tracks, sighted = check_marked(self.tracks, image, kinship, self.layout)
-                seen[0, column + 1 - CHECK_EVERY :] &= ~self.tracks.lost[0]  # it slipped at some time since last check
-                self._bring_back(view, *self.uncovered(*sighted))
+            self.tracks = step(self.tracks, image, view.camera, detector, propagator)
             tracks = self.tracks
             seen[:, column] = tracks.hidden == 0
-            likeness = torch.maximum(tracks.likeness, tracks.kinship)
-            rows.append((enclose_foreground(view, tracks, self.layout), tracks.confidence, likeness))
+            likeness = torch.maximum(tracks.likeness, tracks.probe_scores)
+            boxes = enclose_foreground(view, tracks, self.layout)
+            if propagator:
+                boxes[0] = propagator.widen(boxes[0])
+            rows.append((boxes, tracks.confidence, likeness))
         return *(torch.stack(part, 1) for part in zip(*rows, strict=True)), seen
 
     def _judge(self, image: Tensor, alike: Tensor) -> None:
@@ -113,15 +114,14 @@ class Roster:
         nested = (iom(tracks.boxes[:, None], tracks.boxes) * seen).tril(-1).amax(1) > _NESTED
         outside = ((tracks.centres <= 0) | (tracks.centres >= extent_of(image))).any(1) & ~seen
         facts = torch.stack([(alike & ~nested).long(), outside.long(), tracks.hidden.long()], 1).tolist()
-        looks = band_colours(image, tracks.boxes).tolist()
-        for member, look, (vouched, _, hidden) in zip(self.members, looks, facts, strict=True):
+        embeddings = band_colours(image, tracks.boxes).tolist()
+        for member, embedding, (vouched, _, hidden) in zip(self.members, embeddings, facts, strict=True):
             if vouched and not hidden:
-                known = self.looks[member.trail]
-                known[:] = [(old + new) / 2 for old, new in zip(known, look, strict=True)]
+                known = self.embeddings[member.trail]
+                known[:] = [(old + new) / 2 for old, new in zip(known, embedding, strict=True)]
         # Left to coast for longer, its filter would seize the next look-alike that came by.
-        if self.follows_marked() and (facts[0][1] or facts[0][2] > _MAX_HIDDEN):
+        if self.follows_marked() and facts[0][2] > _MAX_HIDDEN:
             self.tracks = tracks.lose_first(extent_of(image))
-            self.marked_left |= bool(facts[0][1])
         staying = [row for row, member in enumerate(self.members) if self._stays(member, *facts[row])]
         self.tracks, self.members = self.tracks.select(staying), [self.members[row] for row in staying]
 
@@ -130,9 +130,9 @@ class Roster:
         if trail is self.marked:
             trail.endings.pop(self.direction, None)
             if hidden:
-                self._end(trail, _LEFT if self.marked_left else _LOST)
-            # Look-alikes that are not being followed cannot be told from it for long.
-            return hidden <= (
+                self._end(trail, _LEFT if outside else _LOST)
+            # Look-alikes that are not being followed cannot be told from it for long, nor can the next to enter.
+            return not outside and hidden <= (
                 _MAX_HIDDEN if self.has_company and self.settings.max_objects == 1 else _MAX_MARKED_HIDDEN
             )
         if vouched:
@@ -157,9 +157,9 @@ class Roster:
 
     def finish(self) -> list[Trail]:
         """Joins the pieces of each look-alike's trail, and returns all the trails."""
-        look_alikes = {trail: look for trail, look in self.looks.items() if trail is not self.marked}
+        look_alikes = {trail: colours for trail, colours in self.embeddings.items() if trail is not self.marked}
         join_trails(look_alikes, self.first_frame, self.direction * self.settings.stride)
-        return list(self.looks)
+        return list(self.embeddings)
 
     def follows_marked(self) -> bool:
         """Whether the marked object has not been given up. Until it has, its track is the first."""
@@ -187,7 +187,7 @@ class Roster:
             member.comparable = visible
         self.tracks = replace(tracks, travel=torch.zeros_like(tracks.travel))
 
-    def admit(self, view: View, boxes: Tensor, scores: Tensor, *, by_kinship: bool = False) -> None:
+    def admit(self, view: View, boxes: Tensor, scores: Tensor, *, by_probe: bool = False) -> None:
         """Gives each detection that no track covers to the marked object, if that is missed, or to a new track."""
         self._bring_back(view, *self.uncovered(boxes, scores))
         boxes, scores = (part[: self.room()] for part in self.uncovered(boxes, scores))
@@ -195,10 +195,10 @@ class Roster:
             return
         image = view.image()
         found = Tracks.start(image, boxes, scores, self.layout)
-        found = replace(found, kinship=scores * by_kinship)
+        found = replace(found, probe_scores=scores * by_probe)
         self.tracks = self.tracks.join(found)
         trails = open_trails(view.number, enclose_foreground(view, found, self.layout) * self.scale, scores)
-        self.looks |= zip(trails, band_colours(image, boxes).tolist(), strict=True)
+        self.embeddings |= zip(trails, band_colours(image, boxes).tolist(), strict=True)
         fresh_window = not bool(self.tracks.travel[:1].any())
         self.members += [_Member(trail, 0, comparable=fresh_window) for trail in trails]
 
@@ -214,10 +214,14 @@ class Roster:
         size = marked.sizes.prod().sqrt()
         colours = colour_similarity(found.histograms, marked.histograms)[:, 0]
         self.has_company |= len(boxes) > 1 or len(self.members) > 1
-        growth = 0 if self.marked_left else _REACH_GROWTH[self.has_company]
+        growth = _REACH_GROWTH[self.has_company]
         distance = (found.centres - marked.centres).norm(dim=1) / (size * (_REACH + growth * marked.hidden))
         resized = (found.sizes.prod(1).sqrt() / size).log().abs()
         merit = (colours - 0.3 * distance) * ((distance < 1) & (colours > _SAME_COLOURS) & (resized < _MAX_REGROWTH))
-        if merit.max() > 0:
-            self.tracks, self.marked_left = self.tracks.restart(0, found.select([int(merit.argmax())])), False
+        if merit.max() <= 0:
+            return
+        found = found.select([int(merit.argmax())])
+        box = found.boxes[0]
+        if self.propagator is None or self.propagator.read(view.image(), box).blob(box)[1] > PLAIN:
+            self.tracks = self.tracks.restart(0, found)
             self.members[0].comparable = False
