@@ -31,6 +31,7 @@ def untrained_detector(names=("fox", None), heads=2):
 def shrink(patch: pytest.MonkeyPatch):
     """Makes `learn` small, and keeps its worker in this process, where that holds too."""
     patch.setattr(training, "load_dino", lambda folder: (small_network(), ""))
+    patch.setattr(training, "load_segmenter", lambda name, folder: None)
     patch.setattr(cuts, "SIDE", 112)
     patch.setattr(fitting, "_BATCH", 4)
     patch.setattr(fitting, "_HEADS", 2)

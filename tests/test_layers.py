@@ -15,7 +15,7 @@ LAYERS = [
     "extraction discovery",
     "annotations",
     "streaming",
-    "motion appearance proposals tracking",
+    "motion appearance segmentation proposals tracking",
     "io",
     "ops runtime tubes sparse result_file",
     "atomic errors progress schema settings threads version",

@@ -16,6 +16,7 @@ PRESETS = {  # flow, features and appearance
 FLOWS = ("raft-small", "raft-large", "inverse-search")
 FEATURES = ("alexnet", "hog", "timm:NAME")
 APPEARANCES = ("dinov2-small", "none")
+SEGMENTERS = ("sam2-tiny", "none")
 CROPS = ("shared", "warped")
 
 
@@ -33,19 +34,19 @@ class Settings:
         cls, preset: str, flow: str | None, features: str | None, crops: str, seed: int, appearance: str | None = None
     ) -> "Settings":
         """Fills what is not given from the preset, and checks the names."""
-        _check_choice("preset", preset, tuple(PRESETS))
+        check_choice("preset", preset, tuple(PRESETS))
         flow, features = flow or PRESETS[preset][0], features or PRESETS[preset][1]
-        _check_choice("flow", flow, FLOWS)
-        _check_choice("features", "timm:NAME" if features.startswith("timm:") else features, FEATURES)
+        check_choice("flow", flow, FLOWS)
+        check_choice("features", "timm:NAME" if features.startswith("timm:") else features, FEATURES)
         appearance = appearance or PRESETS[preset][2]
-        _check_choice("appearance", appearance, APPEARANCES)
-        _check_choice("crops", crops, CROPS)
+        check_choice("appearance", appearance, APPEARANCES)
+        check_choice("crops", crops, CROPS)
         if crops == "warped" and features == "hog":
             raise InputError("Warped crops need a network. Choose the features alexnet or timm:NAME, or shared crops.")
         return cls(preset=preset, flow=flow, features=features, appearance=appearance, crops=crops, seed=seed)
 
 
-def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
+def check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"Unknown {what} {value!r}. Choose from {', '.join(choices)}.")
 

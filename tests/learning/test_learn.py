@@ -389,7 +389,7 @@ def test_two_ranks_share_one_detector(tmp_path, untrained_weights):
         port = server.getsockname()[1]
     launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m torchtubes"
     options = ["--out", tmp_path / "learned", "--weights", untrained_weights, "--views", "2", "--steps", "1"]
-    command = [sys.executable, *launch.split(), "learn", results, *options, "--device", "cpu"]
+    command = [sys.executable, *launch.split(), "learn", results, *options, "--segmenter=none", "--device=cpu"]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert ended.returncode == 0, ended.stderr
     assert ended.stdout.count("2 relabelled") == 1

@@ -55,7 +55,7 @@ def test_a_cutout_follows_its_objects_edge_within_the_patches():
 def test_a_pasted_object_gets_a_box_and_one_that_it_hides_becomes_unsure():
     picture = Picture(torch.zeros(3, 100, 100, dtype=torch.uint8), labelled([5, 5, 15, 25], [60, 60, 90, 90]), True)
     boxes = torch.tensor([[0.0, 0, 20, 40], [50, 50, 70, 90], [52, 52, 72, 92]])
-    pixels, labels, complete = paste(picture, list(zip(map(block, (100, 150, 200)), boxes, strict=True)))
+    pixels, labels, complete, _ = paste(picture, list(zip(map(block, (100, 150, 200)), boxes, strict=True)))
     assert labels.boxes.tolist() == [[60, 60, 90, 90], [0, 0, 20, 40], [52, 52, 72, 92]]
     assert labels.trust.tolist() == [1, 0.5, 0.5]
     assert labels.unsure.tolist() == [[5, 5, 15, 25], [50, 50, 70, 90]]

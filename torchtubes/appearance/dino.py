@@ -9,7 +9,7 @@ from einops import rearrange
 from torch import Tensor
 
 from torchtubes.runtime.hot import hot
-from torchtubes.runtime.precision import Network
+from torchtubes.runtime.precision import Network, fast_cpu_precision
 
 PATCH = 14  # pixels
 BLOCKS = 9  # of 12. The last three trade place for meaning, and boxes need place
@@ -37,8 +37,7 @@ class DinoTokens(Network):
         super().__init__()
         network.blocks = network.blocks[:blocks]
         self.network, self.channels = network, network.embed_dim
-        # A third of the time where the CPU has such arithmetic, and many times slower where it has not.
-        self.cpu_precision = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+        self.cpu_precision = fast_cpu_precision()
         self.register_buffer("mean", 255 * torch.tensor(_MEAN, device="cpu")[:, None, None], persistent=False)
         self.register_buffer("std", 255 * torch.tensor(_STD, device="cpu")[:, None, None], persistent=False)
         self.eval().requires_grad_(False)

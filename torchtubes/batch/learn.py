@@ -35,6 +35,7 @@ from torchtubes.learning.model.storage import FILE_NAME, folder_lock, load_netwo
 from torchtubes.learning.training.plan import TrainingPlan, plan_training
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.runtime.hot import Compiler, compiling
+from torchtubes.settings import SEGMENTERS
 from torchtubes.streaming.feed import Reading
 from torchtubes.tracking.arena import check_objects
 from torchtubes.tubes import Tubes
@@ -49,6 +50,7 @@ def learn_collection(
     views: int | None = None,
     steps: int | None = None,
     objects: int | None = None,
+    segmenter: str = SEGMENTERS[0],
     review: Path | None = None,
     video_root: Path | None = None,
     weights: Path | None = None,
@@ -83,7 +85,9 @@ def learn_collection(
     if ranks.rank > 0:
         return relabel_all(ranks=ranks)
 
-    plan = plan_training(list_videos(results, review), views=views, steps=steps, seed=seed, video_root=video_root)
+    plan = plan_training(
+        list_videos(results, review), views=views, steps=steps, seed=seed, segmenter=segmenter, video_root=video_root
+    )
     _needs_training(plan, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
     with _alone_in(out):
         if _needs_training(plan, out, replace_reviewed):

@@ -8,16 +8,19 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.batch.task import Outcome, Task
 from torchtubes.batch.worker import Worker
 from torchtubes.errors import DeviceError, TorchtubesError
 from torchtubes.io.inputs import Job
-from torchtubes.io.weights import load_dino
+from torchtubes.io.weights import load_dino, load_sam
 from torchtubes.learning.flow import train_detector
 from torchtubes.learning.model.storage import FILE_NAME, save_network
 from torchtubes.learning.training.plan import TrainingPlan
+from torchtubes.segmentation.objects import Segmenter
+from torchtubes.segmentation.sam import Sam, sam_network
 
 SCRATCH = ".learning"
 
@@ -26,7 +29,7 @@ def train(
     plan: TrainingPlan, out: Path, weights: Path | None, device: torch.device, *, or_cpu: bool, timeout_seconds: float
 ) -> None:
     """Writes the detector into ``out``. With ``or_cpu``, a GPU that does not work is replaced by the CPU."""
-    task = _TrainingTask(build=partial(_backbone, weights), out=out, training=plan)
+    task = _TrainingTask(build=partial(_Networks, weights, plan.segmenter), out=out, training=plan)
     try:
         with closing(Worker(task, device, torch.get_num_threads(), timeout_seconds)) as worker:
             worker.start()
@@ -40,14 +43,22 @@ def train(
         raise TorchtubesError(outcome.detail)
 
 
-def _backbone(weights: Path | None) -> DinoTokens:
-    return DinoTokens(load_dino(weights)[0])
+def load_segmenter(name: str, weights: Path | None) -> Segmenter | None:
+    return None if name == "none" else Sam(load_sam(sam_network(), weights))
+
+
+class _Networks(nn.Module):
+    def __init__(self, weights: Path | None, segmenter: str) -> None:
+        super().__init__()
+        self.backbone = DinoTokens(load_dino(weights)[0])
+        self.segmenter = load_segmenter(segmenter, weights)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _TrainingTask(Task):
     training: TrainingPlan
 
-    def _run(self, extractor: DinoTokens, job: Job, progress: Callable[[float], None]) -> Outcome:
-        save_network(*train_detector(self.training, extractor, self.out / SCRATCH), self.out / job.name)
+    def _run(self, extractor: _Networks, job: Job, progress: Callable[[float], None]) -> Outcome:
+        trained = train_detector(self.training, extractor.backbone, extractor.segmenter, self.out / SCRATCH)
+        save_network(*trained, self.out / job.name)
         return Outcome(job, "done", "")

@@ -7,7 +7,9 @@ import typer
 def fetch_weights(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="raft-small, dinov2-small, alexnet (the default three), raft-large."),
+        typer.Argument(
+            metavar="[NAME]...", help="raft-small, dinov2-small, sam2-tiny, alexnet (the default), raft-large."
+        ),
     ] = None,
     out: Annotated[
         Path | None,

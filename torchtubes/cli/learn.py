@@ -19,6 +19,9 @@ def learn(
         typer.Option(min=1, metavar="N", help="Of training. By default one for each view, and at least 500."),
     ] = None,
     objects: options.Objects = None,
+    segmenter: Annotated[
+        str, typer.Option(metavar="NAME", help="sam2-tiny, which mends the boxes that it trains on, or none.")
+    ] = "sam2-tiny",
     review: options.Review = None,
     video_root: options.VideoRoot = None,
     weights: options.Weights = None,
@@ -38,6 +41,7 @@ def learn(
         views=views,
         steps=steps,
         objects=objects,
+        segmenter=segmenter,
         review=review,
         video_root=video_root,
         weights=weights,

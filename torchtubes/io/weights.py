@@ -36,21 +36,24 @@ NETWORKS = {
     "raft_large": _Network(raft_large, Raft_Large_Weights.DEFAULT.url),
     "alexnet": _Network(alexnet, AlexNet_Weights.IMAGENET1K_V1.url),
 }
-DINO = "dinov2_small"
+DINO, SAM = "dinov2_small", "sam2_tiny"
 _DINO_MODEL = "vit_small_patch14_dinov2.lvd142m"  # timm's name
+_REPOSITORIES = {DINO: f"timm/{_DINO_MODEL}", SAM: "facebook/sam2.1-hiera-tiny"}  # on Hugging Face
 
 
 def fetch_weights(
-    names: Iterable[str] = ("raft_small", DINO, "alexnet"), folder: str | os.PathLike[str] | None = None
+    names: Iterable[str] = ("raft_small", DINO, SAM, "alexnet"), folder: str | os.PathLike[str] | None = None
 ) -> list[Path]:
     """Downloads what is missing into the libraries' caches, or into ``folder`` under the names that --weights reads."""
     paths = []
     for name in (name.replace("-", "_") for name in names):
-        if name == DINO:
-            paths.append(_fetch_dino(folder))
+        if name in _REPOSITORIES:
+            paths.append(_fetch_from_hub(name, folder))
             continue
         if name not in NETWORKS:
-            raise InputError(f"There are no weights called {name!r}. Choose from {', '.join([*NETWORKS, DINO])}.")
+            raise InputError(
+                f"There are no weights called {name!r}. Choose from {', '.join([*NETWORKS, *_REPOSITORIES])}."
+            )
         url = NETWORKS[name].url
         path = Path(folder, f"{name}.pth") if folder else Path(torch.hub.get_dir(), "checkpoints", Path(url).name)
         if not path.is_file():
@@ -68,26 +71,38 @@ def _download(url: str, path: Path) -> None:
         raise WeightsError(f"Cannot download {url} ({error}). {WAYS_OUT}") from error
 
 
-def _fetch_dino(folder: str | os.PathLike[str] | None) -> Path:
+def _fetch_from_hub(name: str, folder: str | os.PathLike[str] | None) -> Path:
     if not folder:
-        return _dino_from_hub()
-    if not (path := Path(folder, f"{DINO}.safetensors")).is_file():
-        source = _dino_from_hub()
+        return _from_hub(name)
+    if not (path := Path(folder, f"{name}.safetensors")).is_file():
+        source = _from_hub(name)
         with atomic_path(path) as temporary:
             shutil.copyfile(source, temporary)
     return path
 
 
-def _dino_from_hub() -> Path:
+def _from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    place = f"timm/{_DINO_MODEL}", "model.safetensors"
+    place = _REPOSITORIES[name], "model.safetensors"
     with suppress(FileNotFoundError):  # or every run would ask the hub for a newer file
         return Path(hf_hub_download(*place, local_files_only=True))
     try:
         return Path(hf_hub_download(*place))
     except Exception as error:  # the hub's client has an error type for each way to fail
-        raise WeightsError(f"Cannot download {place[0]} from Hugging Face ({error}). {WAYS_OUT}") from error
+        raise WeightsError(f"Cannot download {place[0]} from Hugging Face ({error}). {_ways_out(name)}") from error
+
+
+def _ways_out(name: str) -> str:
+    return WAYS_OUT.replace("--preset offline", "--segmenter none") if name == SAM else WAYS_OUT
+
+
+def _find(name: str, folder: str | os.PathLike[str] | None) -> Path:
+    """The file in ``folder``, or else Hugging Face's."""
+    folder = folder or os.environ.get("TORCHTUBES_WEIGHTS")
+    if folder and not Path(folder).expanduser().is_dir():
+        raise WeightsError(f"The weights {folder} do not exist. {_ways_out(name)}")
+    return path if folder and (path := Path(folder, f"{name}.safetensors").expanduser()).is_file() else _from_hub(name)
 
 
 def dino_network() -> nn.Module:
@@ -100,17 +115,24 @@ def dino_network() -> nn.Module:
 
 def load_dino(folder: str | os.PathLike[str] | None = None) -> tuple[nn.Module, str]:
     """Returns the trained DINOv2-S and the SHA-256 of its file: the one in ``folder``, or else Hugging Face's."""
-    folder = folder or os.environ.get("TORCHTUBES_WEIGHTS")
-    if folder and not Path(folder).expanduser().is_dir():
-        raise WeightsError(f"The weights {folder} do not exist. {WAYS_OUT}")
-    if not (folder and (path := Path(folder, f"{DINO}.safetensors").expanduser()).is_file()):
-        path = _dino_from_hub()
+    path = _find(DINO, folder)
     network = dino_network()
     try:
         network.load_state_dict(load_file(path), assign=True)
     except (SafetensorError, RuntimeError) as error:
         raise WeightsError(f"{path} does not hold timm's {_DINO_MODEL}. Delete it. {WAYS_OUT}") from error
     return network.float(), _sha256(path)
+
+
+def load_sam(network: nn.Module, folder: str | os.PathLike[str] | None = None) -> nn.Module:
+    """Gives ``network`` the weights of SAM 2.1-tiny. The file's further weights are for video."""
+    path = _find(SAM, folder)
+    try:
+        state = load_file(path)
+        network.load_state_dict({name: state[name] for name in network.state_dict()}, assign=True)
+    except (SafetensorError, RuntimeError, KeyError) as error:
+        raise WeightsError(f"{path} does not hold {_REPOSITORIES[SAM]}. Delete it. {_ways_out(SAM)}") from error
+    return network.float()
 
 
 def load_network(name: str, folder: str | os.PathLike[str] | None = None) -> tuple[nn.Module, str]:

@@ -20,11 +20,14 @@ from torchtubes.learning.training.probe import fit_object_probe
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.learning.training.views import read_examples, read_views
 from torchtubes.progress import progress_bar
+from torchtubes.segmentation.objects import Segmenter
 
 _LEAST_USUAL = 0.1  # of the object probe on the examples. Near 0, it tells them from nothing
 
 
-def train_detector(plan: TrainingPlan, backbone: DinoTokens, scratch: Path) -> tuple[DetectorNetwork, Description]:
+def train_detector(
+    plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, scratch: Path
+) -> tuple[DetectorNetwork, Description]:
     """Keeps its work in the folder ``scratch``, and goes on from what a stopped run of this plan left there."""
     work = scratch / plan.digest
     for other in scratch.glob("*"):
@@ -37,7 +40,7 @@ def train_detector(plan: TrainingPlan, backbone: DinoTokens, scratch: Path) -> t
             numbers = range(place, plan.views, len(plan.sources))
             seeds = {work / f"{number}.safetensors": hash((plan.seed, number)) % 2**32 for number in numbers}
             try:
-                cut_views(PseudoLabels.of(source.stored.load()), source.video, seeds, backbone, progress)
+                cut_views(PseudoLabels.of(source.stored.load()), source.video, seeds, backbone, segmenter, progress)
             except InputError as error:
                 progress.print(f"Not learning from all of {source.stored.name}: {error}")
             files.append([file for file in seeds if file.exists()])

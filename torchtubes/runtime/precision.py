@@ -29,6 +29,11 @@ class Network(nn.Module):
         self.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
 
 
+def fast_cpu_precision() -> torch.dtype:
+    """bfloat16 takes a third of the time where the CPU has such arithmetic, and many times longer where it has not."""
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
 def set_precision(module: nn.Module, precision: torch.dtype | None) -> nn.Module:
     for part in module.modules():
         if isinstance(part, Network):

@@ -15,7 +15,7 @@ from torchvision.transforms.v2.functional import resize
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.learning.training.cutouts import Cutout, cutouts_of
-from torchtubes.learning.training.views import Picture, read_picture, write_view
+from torchtubes.learning.training.views import Picture, read_picture, tokens_of, write_view
 from torchtubes.ops.boxes import centres, iom, sides
 
 _MAX_CUTOUTS = 128  # of a video
@@ -53,7 +53,7 @@ def make_collages(
                 picture = paste(picture, arrange_crowd(cutouts, picture.pixels.shape[1], random))
             if random.random() < _DIMMED_SHARE:
                 picture = picture._replace(pixels=_dimmed(picture.pixels, random))
-            write_view(collage, picture, backbone)
+            write_view(collage, picture._replace(masks=None), tokens_of(picture.pixels, backbone))
         progress(1)
     return collages
 

@@ -1,4 +1,4 @@
-"""Lifting objects out of a view. Tokens say roughly which part of a box is the object, and colours give the edge."""
+"""Lifting objects out of a view, by a segmenter's masks. Without those, tokens and colours give the outline."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from torchtubes.ops.boxes import area
 from torchtubes.ops.images import box_blur, max_blur
 
 _MIN_SIZE = 32  # pixels. A smaller object has too few tokens for an outline
+_MIN_SEGMENTED_SIZE = 20
 _BORDER = 2  # pixels. A box so near the view's edge may hold only a part
 _MIN_FILL = 0.3  # of its box. An outline that holds less has failed, or the box is wrong
 _NEAR_PATCHES, _FAR_WEIGHT = 2, 0.02  # the background that matters is beside the box
@@ -33,13 +34,18 @@ class Cutout(NamedTuple):
 def cutouts_of(picture: Picture, tokens: Tensor, probe: Tensor) -> Iterator[Cutout]:
     """Takes the picture's ``tokens`` (Tensor[C, h, w]), and the linear ``probe`` for objects."""
     boxes, side = picture.labels.boxes, picture.pixels.shape[1]
-    usable = (area(boxes) >= _MIN_SIZE**2) & ((boxes >= _BORDER) & (boxes <= side - _BORDER)).all(1)
-    for box, trust in zip(boxes[usable].round().long().tolist(), picture.labels.trust[usable].tolist(), strict=True):
-        rows, columns = slice(box[1], box[3]), slice(box[0], box[2])
-        inside = torch.zeros(1, 1, side, side)
-        inside[..., rows, columns] = 1
-        mask = _mask(picture.pixels, tokens[None], probe, inside)[0, :, rows, columns]
-        if mask.mean() > _MIN_FILL:
+    smallest = _MIN_SIZE if picture.masks is None else _MIN_SEGMENTED_SIZE
+    usable = (area(boxes) >= smallest**2) & ((boxes >= _BORDER) & (boxes <= side - _BORDER)).all(1)
+    for row in usable.nonzero()[:, 0].tolist():
+        (left, top, right, bottom), trust = boxes[row].round().long().tolist(), float(picture.labels.trust[row])
+        rows, columns = slice(top, bottom), slice(left, right)
+        if picture.masks is None:
+            inside = torch.zeros(1, 1, side, side)
+            inside[..., rows, columns] = 1
+            mask = _mask(picture.pixels, tokens[None], probe, inside)[0, :, rows, columns]
+        else:
+            mask = F.interpolate(picture.masks[row, None, None], side, mode="bilinear")[0, :, rows, columns]
+        if mask.mean() > (_MIN_FILL if picture.masks is None else 0):
             yield Cutout(picture.pixels[:, rows, columns].clone(), mask.clone(), trust)
 
 

@@ -14,9 +14,11 @@ from torchvision.transforms.v2.functional import resize
 from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.io.video import read_frames
 from torchtubes.learning.model.loss import Labels
+from torchtubes.learning.training.mending import mend
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
-from torchtubes.learning.training.views import Picture, write_view
+from torchtubes.learning.training.views import Picture, tokens_of, write_view
 from torchtubes.ops.boxes import area, centres, clip, shift, sides
+from torchtubes.segmentation.objects import Segmenter
 from torchtubes.sparse import SparseBoxes
 
 SIDE = 20 * PATCH
@@ -38,6 +40,7 @@ def cut_views(
     video: Path,
     files: dict[Path, int],
     backbone: DinoTokens,
+    segmenter: Segmenter | None,
     progress: Callable[[int], None],
 ) -> None:
     """Writes each of ``files`` that is missing, as its seed decides."""
@@ -55,7 +58,11 @@ def cut_views(
             labels, names = pseudo_labels.labels(cut.column)
             pixels, labels, rows = _apply(cut, frame, labels)
             picture = Picture(pixels, labels, number in pseudo_labels.table.complete_frames)
-            write_view(file, picture, backbone, [names[row] for row in rows.tolist()])
+            tokens = tokens_of(pixels, backbone)
+            if segmenter is not None and len(rows):
+                picture, sources = mend(picture, tokens, segmenter)
+                rows = rows[sources]
+            write_view(file, picture, tokens, [names[row] for row in rows.tolist()])
             progress(1)
 
 

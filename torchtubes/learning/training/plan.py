@@ -15,6 +15,7 @@ from torchtubes.learning.model.storage import FORMAT
 from torchtubes.learning.training.examples import Example, gather_named
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.progress import progress_bar
+from torchtubes.settings import SEGMENTERS, check_choice
 from torchtubes.version import __version__
 
 MIN_BOXES = 20
@@ -36,6 +37,7 @@ class TrainingPlan:
     views: int
     steps: int
     seed: int
+    segmenter: str
     named: dict[str, list[Example]]  # a few boxes of each class, in case no view shows it
     faults: dict[str, str]  # by name, why a video cannot be used
     digest: str  # of all that shapes the detector
@@ -47,9 +49,11 @@ def plan_training(
     views: int | None = None,
     steps: int | None = None,
     seed: int = 0,
+    segmenter: str = SEGMENTERS[0],
     video_root: str | os.PathLike[str] | None = None,
 ) -> TrainingPlan:
     """Reads each result once. Where there are too many videos, it takes the reviewed ones and a sample of the rest."""
+    check_choice("segmenter", segmenter, SEGMENTERS)
     sources, faults, boxes, digest = [], {}, 0, hashlib.sha256()
     named: dict[str, list[Example]] = {}
     with progress_bar("Reading results", len(videos)) as progress:
@@ -84,11 +88,13 @@ def plan_training(
     random.Random(seed).shuffle(sources)
     sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
     digest.update(f"{views} {steps} {seed} {FORMAT} {__version__}".encode())
+    digest.update(segmenter.removeprefix("none").encode())
     return TrainingPlan(
         sources=sources,
         views=views,
         steps=steps,
         seed=seed % 2**32,
+        segmenter=segmenter,
         named=named,
         faults=faults,
         digest=digest.hexdigest()[:16],

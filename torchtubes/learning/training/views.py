@@ -24,6 +24,7 @@ class Picture(NamedTuple):
     pixels: Tensor  # uint8 [3, S, S]
     labels: Labels
     complete: bool  # a person has boxed every object in it
+    masks: Tensor | None = None  # [N, h, w] in 0..1, from a segmenter. Empty for a box that may not be one whole object
 
 
 class Views(NamedTuple):
@@ -33,10 +34,14 @@ class Views(NamedTuple):
     targets: Targets
 
 
-def write_view(file: Path, picture: Picture, backbone: DinoTokens, names: Sequence[str | None] = ()) -> None:
+def tokens_of(pixels: Tensor, backbone: DinoTokens) -> Tensor:
+    """Tensor[C, h, w], on the backbone's device."""
+    return run_finite(backbone, "DINOv2", pixels[None].to(backbone.mean.device))[0]
+
+
+def write_view(file: Path, picture: Picture, tokens: Tensor, names: Sequence[str | None] = ()) -> None:
     """The first boxes of ``picture``, with their ``names``, become examples."""
-    pixels, labels, names = picture.pixels, picture.labels, names[:_EXAMPLES]
-    tokens = run_finite(backbone, "DINOv2", pixels[None].to(backbone.mean.device)).cpu()
+    pixels, labels, names, tokens = picture.pixels, picture.labels, names[:_EXAMPLES], tokens[None].cpu()
     tensors = {
         "tokens": tokens[0].permute(1, 2, 0).half(),  # channels last, as convolutions like them
         "frames": pixels.permute(1, 2, 0),
@@ -45,6 +50,8 @@ def write_view(file: Path, picture: Picture, backbone: DinoTokens, names: Sequen
     }
     tensors |= {f"labels.{name}": values for name, values in labels._asdict().items()}
     tensors |= cell_targets(labels, pixels.shape[1] // CELL, pixels.shape[2] // CELL)._asdict()
+    if picture.masks is not None:
+        tensors["masks"] = (255 * picture.masks).byte()
     with atomic_path(file) as temporary:
         temporary.write_bytes(save({k: v.contiguous() for k, v in tensors.items()}, {"names": json.dumps(names)}))
 
@@ -58,7 +65,9 @@ def read_picture(file: Path) -> tuple[Picture, Tensor]:
     """Also returns its tokens, as Tensor[C, h, w]."""
     names = (f"labels.{name}" for name in Labels._fields)
     tokens, pixels, complete, *labels = _read(file, "tokens", "frames", "complete", *names)
-    return Picture(pixels.permute(2, 0, 1), Labels(*labels), bool(complete)), tokens.permute(2, 0, 1).float()
+    with safe_open(file, "pt") as opened:
+        masks = opened.get_tensor("masks") / 255 if "masks" in opened.keys() else None  # noqa: SIM118
+    return Picture(pixels.permute(2, 0, 1), Labels(*labels), bool(complete), masks), tokens.permute(2, 0, 1).float()
 
 
 def read_views(files: Sequence[Path], device: torch.device) -> Views:

@@ -1,0 +1,1 @@
+"""Masks of whatever a box or a point shows, with no notion of classes."""
