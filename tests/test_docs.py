@@ -20,7 +20,7 @@ from torchtubes.settings import PRESETS
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 EXAMPLES = {name: found for name, text in PAGES.items() if (found := re.findall(r"```python\n(.*?)```", text, re.S))}
-RUN_WITH_TRAINING = {"export.md", "training.md"}
+RUN_BY_THEIR_OWN_TESTS = {"export.md", "training.md", "trajectories.md", "deployment.md"}
 # The examples assume a GPU and a long, large video.
 SMALLER = {'"cuda"': '"cpu"', "(592, 153, 616, 234), frame=40": "(20, 20, 50, 50), frame=2", "10, 500, 9000": "1, 3"}
 
@@ -44,7 +44,7 @@ def given(tmp_path, monkeypatch):
     return {"torchtubes": torchtubes, "frames": frames, "image": frames[0], "tubes": tubes}
 
 
-@pytest.mark.parametrize("page", sorted(EXAMPLES.keys() - RUN_WITH_TRAINING))
+@pytest.mark.parametrize("page", sorted(EXAMPLES.keys() - RUN_BY_THEIR_OWN_TESTS))
 def test_python_examples_run(page, given):
     for example in EXAMPLES[page]:
         for written, smaller in SMALLER.items():

@@ -2,21 +2,26 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError
+from torchtubes.ops.boxes import centres
 from torchtubes.result_file import FORMAT, ResultFile
 from torchtubes.runtime import display
 from torchtubes.schema import check_document, read_document
 from torchtubes.sparse import SparseBoxes, expand_ranges
+
+if TYPE_CHECKING:
+    import pandas
 
 _SPANS_SHOWN = 3
 
@@ -197,6 +202,32 @@ class Tubes:
             shown = ", ".join(spans[:_SPANS_SHOWN]) + (", ..." if len(spans) > _SPANS_SHOWN else "")
             line += f"; damaged frames left out: {sum(end - start for start, end in self.video.damaged)} ({shown})"
         return line
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each box of a kept tube, as `torchtubes export --format csv` writes them, but with no review."""
+        import pandas
+
+        names = dict(enumerate(self.settings.get("group_names", ())))
+        classes = {tube_id: names.get(self.groups.get(tube_id, -1)) or "object" for tube_id in self.ids.tolist()}
+        return pandas.DataFrame(self[self.keep].table(Path(self.video.path or "").stem, classes))
+
+    def table(self, video: str, classes: Mapping[int, str]) -> dict[str, np.ndarray]:
+        """Named columns with a row for each box, by frame and then by tube. ``classes`` are by the tubes' ids."""
+        host = self.to("cpu")
+        boxes = host.sparse[host.ids[host.sparse.rows].argsort(stable=True)]
+        boxes = boxes[boxes.columns.argsort(stable=True)]
+        ids, places = host.ids[boxes.rows], torch.cat([boxes.boxes, centres(boxes.boxes)], 1).double().numpy().round(2)
+        times = host.frames.double() / (host.video.fps or torch.nan) if host.timestamps is None else host.timestamps
+        return {
+            "video": np.full(len(ids), video, dtype=object),
+            "tube": ids.numpy(),
+            "class": np.array([classes[tube_id] for tube_id in ids.tolist()], dtype=object),
+            "frame": host.frames[boxes.columns].numpy(),
+            "seconds": times[boxes.columns].double().numpy().round(6),
+            **dict(zip(("x1", "y1", "x2", "y2", "x", "y"), places.T, strict=True)),
+            "score": host.scores[boxes.rows].double().numpy().round(4),
+            "box_score": boxes.box_scores.double().numpy().round(4),
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the result file atomically, unless :meth:`load` would refuse it."""

@@ -11,7 +11,7 @@ from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.io.video import open_video
-from torchtubes.viz.draw import tube_colour
+from torchtubes.viz.draw import Extras, draw_tubes, tube_colour
 from torchtubes.viz.explain import render_explanation
 from torchtubes.viz.render import render_folder, render_overlay
 
@@ -33,6 +33,15 @@ def test_boxes_are_drawn_on_their_own_frames(tmp_path, all_tubes):
         assert (frame[2, 24:36, 4 + 6 * index : 30 + 6 * index].float().mean() > 50) == all_tubes  # its grey label
     with Image.open(sheet) as image:
         assert image.size == (4 * 100 + 4, 2 * 68 + 4)
+
+
+def test_a_trail_is_as_long_as_asked_and_does_not_cross_a_gap():
+    tubes, black = make_tubes(tube([0, 1, 2, 3, 6, 7, 8, 9])), torch.zeros(3, 64, 96, dtype=torch.uint8)
+    image = draw_tubes(black, tubes, 9, (96, 64), Extras(trail_seconds=0.3))
+    halfway_after = [image.getpixel((15 + 6 * frame, 16)) != (0, 0, 0) for frame in range(7)]
+    assert halfway_after == [False, False, True, False, False, False, True]
+    with pytest.raises(InputError, match="0 seconds or more"):
+        Extras(trail_seconds=-1)
 
 
 def test_odd_size_from_memory(tmp_path, device):

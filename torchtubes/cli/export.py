@@ -8,7 +8,7 @@ from torchtubes.cli import options
 
 def export(
     results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of results, or result files.")],
-    format: Annotated[Literal["coco", "yolo", "mot", "crops"], typer.Option(help="The dataset's layout.")],
+    format: Annotated[Literal["coco", "yolo", "mot", "crops", "csv"], typer.Option(help="The dataset's layout.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write it. A rerun resumes or updates it.")],
     min_score: options.MinScore = None,
     skip_duplicates: options.SkipDuplicates = False,
@@ -28,7 +28,7 @@ def export(
     video_root: options.VideoRoot = None,
     workers: options.Workers = None,
 ) -> None:
-    """Write the kept tubes as a dataset: COCO, YOLO, MOTChallenge or crops."""
+    """Write the kept tubes as a dataset: COCO, YOLO, MOTChallenge or crops. Or as tables of positions: csv."""
     from torchtubes.export import export_dataset
 
     summary = export_dataset(

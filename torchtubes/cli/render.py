@@ -15,6 +15,9 @@ def render(
     explain: Annotated[
         bool, typer.Option("--explain", help="Also repeat the extraction, and draw the steps behind each tube.")
     ] = False,
+    trails: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Also draw where each kept tube has been for this long.")
+    ] = 0,
     video_root: options.VideoRoot = None,
 ) -> None:
     """Draw each result's boxes, as an MP4 and a contact sheet."""
@@ -22,6 +25,11 @@ def render(
     from torchtubes.viz.render import render_folder
 
     for path in render_folder(
-        results, out or folder_of(results), all_tubes=all_tubes, explain=explain, video_root=video_root
+        results,
+        out or folder_of(results),
+        all_tubes=all_tubes,
+        explain=explain,
+        trail_seconds=trails,
+        video_root=video_root,
     ):
         typer.echo(path)

@@ -34,6 +34,7 @@ class Box(NamedTuple):
 class Format:
     """A format only names files and their contents. Paths are relative, with forward slashes."""
 
+    has_images = True
     index_files: tuple[str, ...] = ()  # every path that ``index`` can return
     caches: tuple[str, ...] = ()  # what trainers derive from the labels, and would not notice is out of date
 

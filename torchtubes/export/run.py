@@ -25,13 +25,14 @@ from torchtubes.export.format import Format, Picture, digest, encode
 from torchtubes.export.ledger import Ledger, Plan
 from torchtubes.export.mot import Mot
 from torchtubes.export.summary import Count, ExportSummary, count_samples
+from torchtubes.export.table import Csv, read_kept_boxes
 from torchtubes.export.yolo import Yolo
 from torchtubes.io.video import read_frames
 from torchtubes.progress import progress_bar
 from torchtubes.threads import map_in_threads, until
 
-FormatName = Literal["coco", "yolo", "mot", "crops"]
-FORMATS: dict[str, type[Format]] = {"coco": Coco, "yolo": Yolo, "mot": Mot, "crops": Crops}
+FormatName = Literal["coco", "yolo", "mot", "crops", "csv"]
+FORMATS: dict[str, type[Format]] = {"coco": Coco, "yolo": Yolo, "mot": Mot, "crops": Crops, "csv": Csv}
 JPEG_QUALITY = 95
 _INDEX = "index"
 _UNBALANCED = 0.1  # how far the share of held-out images may be from the wanted one before the summary remarks on it
@@ -86,7 +87,14 @@ def export_dataset(
     if format == "crops":  # an empty frame has none
         selection = replace(selection, background_fraction=0)
     folders = as_folders(results)
-    labels = read_labels(folders, selection, review=review, val_fraction=val_fraction, val_videos=val_videos)
+    if format != "csv":
+        labels = read_labels(folders, selection, review=review, val_fraction=val_fraction, val_videos=val_videos)
+    elif val_fraction or val_videos or skip_duplicates or unsure != "paint":
+        raise InputError(
+            "A csv export has every kept box. Leave out --val-fraction, --val-video, --skip-duplicates and --unsure."
+        )
+    else:
+        labels = read_kept_boxes(folders, selection, review)
     layout, ledger = FORMATS[format](labels.classes), Ledger(Path(out))
     sides = defaultdict(list)  # a video that is split has two
     for video in layout.arrange(labels.videos):
@@ -121,6 +129,7 @@ def export_dataset(
         reviews=labels.reviews,
         notes=labels.notes + layout.remarks(videos) + _remark_on_balance(splits, val_fraction),
         failures=failures,
+        has_images=layout.has_images,
     )
 
 
@@ -190,8 +199,9 @@ def _write_labels(ledger: Ledger, layout: Format, sides: list[LabelledVideo]) ->
 
 def _plan(layout: Format, sides: list[LabelledVideo]) -> tuple[Plan, dict[str, str], dict[str, Picture]]:
     """One video's plan, with the labels and the pictures that it names."""
-    labels = {name: text for video in sides if video.samples for name, text in layout.labels(video).items()}
-    pictures = {name: picture for video in sides if video.samples for name, picture in layout.pictures(video).items()}
+    filled = [video for video in sides if video.samples or not layout.has_images]  # an empty table says: nothing found
+    labels = {name: text for video in filled for name, text in layout.labels(video).items()}
+    pictures = {name: picture for video in filled for name, picture in layout.pictures(video).items()}
     recipes = {name: picture.recipe(sides[0].content) for name, picture in pictures.items()}
     return _text_keys(labels | recipes), labels, pictures
 

@@ -36,8 +36,15 @@ class ExportSummary:
     reviews: list[Path]
     notes: list[str]
     failures: dict[str, str]  # by result name, why it or its video could not be read
+    has_images: bool = True  # False for tables
 
     def __str__(self) -> str:
+        counted = f"{self.boxes:,} boxes in {self.frames:,} of {self.processed_frames:,} frames."
+        counted += f" Results: {self.results:,}."
+        lines = self._on_images(counted) if self.has_images else [f"{counted} Tables: {self.videos:,}."]
+        return "\n".join([*lines, f"Review: {', '.join(map(str, self.reviews)) or 'none'}", *self.notes])
+
+    def _on_images(self, counted: str) -> list[str]:
         rows = [["Class", *(f"{split} {unit}" for split in self.splits for unit in Count._fields)]]
         for name in self.classes:
             counts = [self.by_class[split].get(name, Count(0, 0)) for split in self.splits]
@@ -45,17 +52,12 @@ class ExportSummary:
         rows.append(["All", *(f"{number:,}" for count in self.splits.values() for number in count)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
-        return "\n".join(
-            [
-                f"{self.boxes:,} boxes in {self.frames:,} of {self.processed_frames:,} frames. "
-                f"Results: {self.results:,}. Videos used: {self.videos:,}. New images: {self.images_written:,}.",
-                *(table if self.splits else []),
-                f"Frames with unsure regions painted out: {self.painted:,}. Background images: {self.backgrounds:,}.",
-                f"Frames left out: {describe_left_out(self.left_out)}",
-                f"Review: {', '.join(map(str, self.reviews)) or 'none'}",
-                *self.notes,
-            ]
-        )
+        return [
+            f"{counted} Videos used: {self.videos:,}. New images: {self.images_written:,}.",
+            *(table if self.splits else []),
+            f"Frames with unsure regions painted out: {self.painted:,}. Background images: {self.backgrounds:,}.",
+            f"Frames left out: {describe_left_out(self.left_out)}",
+        ]
 
 
 def count_samples(videos: list[LabelledVideo]) -> tuple[dict[str, Count], dict[str, dict[str, Count]]]:

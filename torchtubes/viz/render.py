@@ -14,36 +14,41 @@ from torchtubes.io.video import VideoSource, read_frames
 from torchtubes.io.video.writer import write_mp4
 from torchtubes.progress import progress_bar
 from torchtubes.tubes import Tubes
-from torchtubes.viz.draw import contact_sheet, draw_tubes
+from torchtubes.viz.draw import BOXES_ONLY, FPS_WITHOUT_CLOCK, Extras, contact_sheet, draw_tubes
 from torchtubes.viz.explain import render_explanation
 
 _LONGEST_SIDE, _TILE_SIDE = 1920, 480
 _TILES, _COLUMNS = 12, 4
-_FPS_WITHOUT_CLOCK = 24.0
 
 
-def render_overlay(tubes: Tubes, video: VideoSource, path: Path, progress: Callable[[int], None] | None = None) -> None:
+def render_overlay(
+    tubes: Tubes,
+    video: VideoSource,
+    path: Path,
+    progress: Callable[[int], None] | None = None,
+    extras: Extras = BOXES_ONLY,
+) -> None:
     """Writes the processed frames as an MP4, each at its own time, with every one of ``tubes`` drawn."""
     tubes = tubes.to("cpu")
-    fps, size = tubes.video.fps or _FPS_WITHOUT_CLOCK, _fit(tubes, _LONGEST_SIDE)
+    fps, size = tubes.video.fps or FPS_WITHOUT_CLOCK, _fit(tubes, _LONGEST_SIDE)
     times = tubes.frames.double() / fps if tubes.timestamps is None else tubes.timestamps
 
     def drawn() -> Iterator[tuple[float, np.ndarray]]:
         for column, (_, frame) in enumerate(read_frames(video, tubes.frames.tolist())):
-            yield float(times[column] - times[0]), np.asarray(draw_tubes(frame, tubes, column, size))
+            yield float(times[column] - times[0]), np.asarray(draw_tubes(frame, tubes, column, size, extras))
             if progress:
                 progress(1)
 
     write_mp4(path, drawn(), fps=fps / tubes.settings.get("stride", 1))
 
 
-def render_sheet(tubes: Tubes, video: VideoSource, path: Path) -> None:
+def render_sheet(tubes: Tubes, video: VideoSource, path: Path, extras: Extras = BOXES_ONLY) -> None:
     """Writes a JPEG of a dozen evenly spaced frames, with every one of ``tubes`` drawn."""
     tubes = tubes.to("cpu")
     columns = torch.linspace(0, len(tubes.frames) - 1, _TILES, device="cpu").round().long().unique()
     frames = read_frames(video, tubes.frames[columns].tolist())
     tiles = [
-        (f"frame {index}", draw_tubes(frame, tubes, column, _fit(tubes, _TILE_SIDE)))
+        (f"frame {index}", draw_tubes(frame, tubes, column, _fit(tubes, _TILE_SIDE), extras))
         for column, (index, frame) in zip(columns.tolist(), frames, strict=True)
     ]
     with atomic_path(path) as temporary:
@@ -56,10 +61,12 @@ def render_folder(
     *,
     all_tubes: bool = False,
     explain: bool = False,
+    trail_seconds: float = 0.0,
     video_root: str | os.PathLike[str] | None = None,
 ) -> list[Path]:
     """Renders every result, and returns the files written. One that fails is reported after all the others."""
     paths, written, errors = find_results(results), [], []
+    extras = Extras(trail_seconds)
     with progress_bar("Rendering", len(paths)) as bar:
         for number, path in enumerate(paths):
             name = result_name(path, results)
@@ -67,8 +74,8 @@ def render_folder(
             try:
                 tubes = Tubes.load(path)
                 shown, video = tubes if all_tubes else tubes[tubes.keep], locate_video(tubes, video_root)
-                render_sheet(shown, video, sheet)
-                render_overlay(shown, video, overlay, bar.part(len(tubes.frames)))
+                render_sheet(shown, video, sheet, extras)
+                render_overlay(shown, video, overlay, bar.part(len(tubes.frames)), extras)
                 written += [overlay, sheet]
                 if explain:
                     render_explanation(tubes, video, explained := out / f"{name}.explained{OVERLAY_SUFFIX}")
