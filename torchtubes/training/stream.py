@@ -1,5 +1,6 @@
 """Samples extracted as the training loop runs."""
 
+import copy
 import os
 import random
 import warnings
@@ -23,16 +24,30 @@ from torchtubes.errors import InputError
 from torchtubes.io.inputs import find_videos
 from torchtubes.io.video import Selection as FrameSelection
 from torchtubes.io.video import VideoSource, estimate_frames, read_frames
+from torchtubes.learning.inference.detecting import VideoDetector
+from torchtubes.learning.model.detector import Detector
 from torchtubes.runtime.sharing import packed
 from torchtubes.training.ahead import Progress, working_ahead
 from torchtubes.training.order import in_step, shuffled
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
+from torchtubes.tubes import Tubes
 
 
 class _Frame(NamedTuple):
     video: int
     pixels: Tensor
     place: Place
+
+
+class _Teacher(VideoDetector):
+    """A detector's frozen copy, so that the loop may train the original meanwhile."""
+
+    def __init__(self, detector: Detector) -> None:
+        super().__init__(copy.deepcopy(detector).requires_grad_(False))
+
+    @property
+    def device(self) -> torch.device:
+        return self.detector.group_labels.device
 
 
 class TubeStream(IterableDataset[Sample]):
@@ -43,7 +58,8 @@ class TubeStream(IterableDataset[Sample]):
 
     Args:
         videos: what ``torchtubes extract`` takes, or uint8 frames ``Tensor[T, 3, H, W]``; the same on every rank.
-        extractor: a :class:`TubeExtractor`. Samples arrive on its device.
+        extractor: a :class:`TubeExtractor`, or a :class:`Detector`, which is copied and gives the classes. Samples
+            arrive on its device.
         shuffle: a new order of videos each epoch, with frames mixed through a buffer of ``buffer_size``.
         background: extract ahead of the loop, on a thread. A compiled extractor always runs in the loop's thread.
         start_seconds, end_seconds, stride: which frames of each video to process.
@@ -80,7 +96,7 @@ class TubeStream(IterableDataset[Sample]):
         if buffer_size < 1:
             raise InputError(f"buffer_size must be at least 1, got {buffer_size}.")
         self.videos = _listed(videos)
-        self.extractor = extractor
+        self.extractor = _Teacher(extractor) if isinstance(extractor, Detector) else extractor
         self.failures: dict[int, str] = {}  # by place in ``videos``
         self._selection = Selection(
             min_score=min_score,
@@ -94,11 +110,16 @@ class TubeStream(IterableDataset[Sample]):
         )
         self._class_names = [self._selection.class_of(v if isinstance(v, str) else None) for v in self.videos]
         self.classes = sorted(set(self._class_names))
+        if isinstance(extractor, Detector):
+            if class_name or class_from_folder:
+                raise InputError("A Detector gives the classes. Leave out class_name and class_from_folder.")
+            self.classes = list(extractor.classes)
         self._make_sample = SampleMaker(transforms, dtype, box_details)
         self._range: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
         self._shuffle, self._buffer_size, self._seed, self._epoch = shuffle, buffer_size, seed, 0
         self._background = background
         self._samples: dict[int, Samples] = {}
+        self._labels: dict[int, Tensor] = {}  # of those samples' boxes
         self._world_size = _world()[1]  # a spawned DataLoader worker cannot see the process group
 
     def set_epoch(self, epoch: int) -> None:
@@ -124,8 +145,7 @@ class TubeStream(IterableDataset[Sample]):
                 frames = in_step(frames, lambda: self._frames(own + order, [], ahead))
             for video, pixels, place in frames:
                 empty = False
-                label = self.classes.index(self._class_names[video]) + 1
-                labels = torch.full((place.stop - place.start,), label, device=device)
+                labels = self._labels[video][place.rows]
                 yield self._make_sample(pixels.to(device), self._samples[video], place, labels, video)
         if empty and get_worker_info() is None:
             cause = next(iter(self.failures.values()), "Each frame has no kept tube, or is too unsure.")
@@ -163,7 +183,7 @@ class TubeStream(IterableDataset[Sample]):
                 self.failures[video] = str(error)
                 warnings.warn(f"TubeStream skips video {video}: {error}", stacklevel=1)
 
-    def _extract(self, new: list[int], video: int, progress: Progress | None = None) -> None:
+    def _extract(self, new: list[int], video: int, progress: Progress = lambda _: None) -> None:
         """A short video takes along the short ones that follow it in ``new``, so that they share batches."""
         extract = partial(self.extractor, progress=progress, **self._range)
         device: Any = self.extractor.device
@@ -172,9 +192,17 @@ class TubeStream(IterableDataset[Sample]):
             with suppress(InputError, torch.OutOfMemoryError):  # alone, each video tells its own fault
                 if video not in self._samples and len(group := self._group(new, video)) > 1:
                     for member, tubes in zip(group, extract([self.videos[i] for i in group]), strict=True):
-                        self._samples[member] = select_samples(Annotations.of(tubes), self._selection)
+                        self._remember(member, tubes)
             if video not in self._samples:
-                self._samples[video] = select_samples(Annotations.of(extract(self.videos[video])), self._selection)
+                self._remember(video, extract(self.videos[video]))
+
+    def _remember(self, video: int, tubes: Tubes) -> None:
+        table = Annotations.of(tubes)
+        samples, rows = select_samples(table, self._selection), dict(zip(tubes.ids.tolist(), table.rows, strict=True))
+        named = isinstance(self.extractor, _Teacher)
+        names = [(named and rows[tube_id].name) or self._class_names[video] for tube_id in samples.tube_ids.tolist()]
+        self._labels[video] = samples.tube_ids.new_tensor([self.classes.index(name) + 1 for name in names])
+        self._samples[video] = samples
 
     def _group(self, new: list[int], video: int) -> list[int]:
         room: int = getattr(self.extractor, "shared_frames", 0)

@@ -19,6 +19,7 @@ from torchtubes.learning.model.head import Cells
 from torchtubes.learning.model.images import AnyImage, as_pixels
 from torchtubes.learning.model.loss import Labels, Targets, cell_targets, losses
 from torchtubes.learning.model.network import DetectorNetwork, halve
+from torchtubes.learning.model.onnx_file import FixedSizeDetector, write_onnx
 from torchtubes.learning.model.storage import (
     FILE_NAME,
     Description,
@@ -80,6 +81,15 @@ class Detector(nn.Module):
             patches=self.patches, classes=self.classes, id=identify(self.network), lesson=""
         )
         save_network(self.network, description, file)
+
+    def to_onnx(self, path: str | os.PathLike[str], *, image_size: tuple[int, int]) -> None:
+        """Writes one float32 file for images of ``(height, width)``, with resizing and suppression in it.
+
+        It maps "images" [B, 3, H, W] in 0..1 to "boxes" [B, N, 4], "scores" and "labels", best first and padded with
+        zeros. ``classes`` is in its metadata, as JSON.
+        """
+        fixed = FixedSizeDetector(self.network, self.group_labels, self.patches, self.score_threshold)
+        write_onnx(fixed, self.classes, path, image_size)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
