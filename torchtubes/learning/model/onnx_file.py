@@ -59,7 +59,8 @@ def write_onnx(
 
     def stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
         """PyTorch has no translation for it, though ONNX's TopK keeps equal values in order."""
-        return opset18.TopK(values, opset18.Constant(value_ints=[values.shape[dim]]), axis=dim, largest=descending)
+        count: Any = opset18.Constant(value_ints=[values.shape[dim]])
+        return opset18.TopK(values, count, axis=dim, largest=descending)
 
     with atomic_path(path) as temporary, torch.autocast("cpu", enabled=False):
         program = torch.onnx.export(
