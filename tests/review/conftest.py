@@ -40,7 +40,8 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, serve):
+    """It asks for ``serve`` so as to be closed before the servers stop."""
     with browser.new_context() as context:
         errors = []
         context.on("weberror", lambda error: errors.append(error.error))

@@ -163,15 +163,15 @@ def test_results_that_change_while_it_runs_are_noticed(tmp_path, serve):
     assert [row["name"] for row in get(address, "videos")] == ["b"]
 
 
-def test_a_drawn_box_is_followed_both_ways_and_stays_as_drawn(tmp_path, serve):
+def test_a_box_that_cannot_be_followed_is_saved_as_drawn(tmp_path, serve):
+    write_result(tmp_path, "photo", frames=[0], tint=90)
     results = write_result(tmp_path, "a")
-    address, (video,), drawn = serve(results), keys_of(results), [27.5, 3.5, 44.5, 28.5]
-    act(address, {"op": "draw", "video": video, "target": "new", "frames": [4], "boxes": [drawn]})
-    status, answer = send(address, "api/follow", {"id": "f", "title": "", "video": video, "key": "new", "frame": 4})
-    assert status == 200, answer
-    ((_, boxes),) = exported(results).values()
-    assert boxes[4] == drawn
-    assert all(boxes[frame] == pytest.approx(walker(frame), abs=5) for frame in (3, 5))
+    address, drawn = serve(results), [3.5, 3.5, 20.5, 28.5]
+    shutil.rmtree(tmp_path / "videos")
+    for name in "a", "photo":
+        body = {"id": name, "title": "", "video": keys_of(results, name)[0], "key": "new", "frame": 0, "box": drawn}
+        assert ("is missing" in json.loads(send(address, "api/draw", body)[1])["note"]) == (name == "a")
+    assert list(exported(results).values()) == [("object", {0: drawn})] * 2
 
 
 def test_results_with_nothing_in_them_open(tmp_path, serve):

@@ -8,12 +8,14 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from torchtubes.result_file import Box, Frame, GroupNumber
+from torchtubes.result_file import MAX_ID, Box, Frame, GroupNumber
 
 # "keep" gives boxes, "doubtful" may be an object and so is unsure, "reject" is background.
 Verdict = Literal["keep", "doubtful", "reject"]
 Key = Annotated[str, Field(min_length=1)]
 ClassName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+# The id of a tube that an edit makes, so that undoing another does not shift it. Without one, it takes the next id.
+TubeNumber = Annotated[int, Field(ge=0, le=MAX_ID)]
 
 
 class Entry(BaseModel):
@@ -71,6 +73,7 @@ class Split(_Edit):
     op: Literal["split"] = "split"
     frame: Frame
     new: Key
+    number: TubeNumber | None = None
 
 
 class Join(_Edit):
@@ -91,6 +94,7 @@ class Draw(_Edit, Boxes):
 
     op: Literal["draw"] = "draw"
     name: ClassName | None = None
+    number: TubeNumber | None = None
 
 
 class Ignore(_Edit):
@@ -105,6 +109,7 @@ class Ignore(_Edit):
 class LabelledTube(Boxes):
     key: Key  # of the tube that these boxes belong to, which is made if there is none
     name: ClassName | None = None
+    number: TubeNumber | None = None
 
 
 class Relabel(_Edit):
@@ -133,6 +138,13 @@ class Reassign(_Edit):
     to: Key | None = None
 
 
+class Dismiss(_Edit):
+    """Takes the likely identity fault ``target``, at ``frame``, off the review app's list. It changes no tube."""
+
+    op: Literal["dismiss"] = "dismiss"
+    frame: Frame
+
+
 class Group(NamedTuple):
     """Groups of different detectors are unrelated."""
 
@@ -155,6 +167,6 @@ class JudgeGroup(_GroupEdit):
     rejected: bool
 
 
-Edit = Judge | Name | Erase | Split | Join | Place | Draw | Ignore | Relabel | Complete | Reassign
+Edit = Judge | Name | Erase | Split | Join | Place | Draw | Ignore | Relabel | Complete | Reassign | Dismiss
 GroupEdit = NameGroup | JudgeGroup
 AnyEdit = Annotated[Edit | GroupEdit, Field(discriminator="op")]

@@ -8,7 +8,7 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
@@ -16,6 +16,7 @@ from filelock import FileLock
 from pydantic import Field
 from pydantic_core import from_json
 
+from torchtubes.annotations import edits as ops
 from torchtubes.annotations.edits import AnyEdit, Edit, Entry, Group, GroupEdit, Join, Key, Reassign
 from torchtubes.errors import InputError
 from torchtubes.io.results import RESULT_SUFFIX
@@ -136,19 +137,22 @@ class History:
     """The edits in force in some journals, by video or group, and in the order in which they were made.
 
     What was carried over from another folder comes first, and only the last such action of a video counts.
+    With ``undoing``, it is what would be in force once that action was undone.
     """
 
-    def __init__(self, journals: Collection[Journal]) -> None:
+    def __init__(self, journals: Collection[Journal], undoing: str | None = None) -> None:
         for journal in journals:
             journal.refresh()
         self.paths = [journal.path for journal in journals if journal.actions]
         logs = ([(action, journal.path.parent) for action in journal.actions.values()] for journal in journals)
-        undone: set[str | None] = set()
+        log = list(heapq.merge(*logs, key=lambda entry: entry[0].time))
+        self._actions = [action for action, _ in log]  # also those that are undone
+        undone: set[str | None] = {undoing}
         carried: set[tuple[Path, str | None]] = set()
         steps: dict[str, list[Step[Edit]]] = defaultdict(list)
         group_steps: dict[Group, list[Step[GroupEdit]]] = defaultdict(list)
         # From the newest back, since an undoing can itself be undone.
-        for action, folder in reversed(list(heapq.merge(*logs, key=lambda entry: entry[0].time))):
+        for action, folder in reversed(log):
             replaced = action.carries and (folder, action.carries) in carried
             carried.add((folder, action.carries))
             if action.id not in undone and not replaced:
@@ -162,13 +166,25 @@ class History:
         self.group_steps = {group: own[::-1] for group, own in group_steps.items()}
 
     def only(self, video: str) -> Self:
-        """Without the edits of other videos."""
+        """Without the edits of other videos, or any that are undone."""
         part = copy.copy(self)
-        part.steps = {video: self.steps.get(video, [])}
+        part.steps, part._actions = {video: self.steps.get(video, [])}, []
         return part
 
     def edits(self, video: str) -> list[Edit]:
         return [step.edit for step in self.steps.get(video, [])]
+
+    def class_names(self) -> list[str]:
+        """All that were ever given, the oldest first, so that no later edit moves one."""
+        named = ops.Name, ops.NameGroup, ops.Draw, ops.LabelledTube
+        parts = (part for action in self._actions for edit in action.edits for part in _parts(edit))
+        return list(dict.fromkeys(part.name for part in parts if isinstance(part, named) and part.name))
+
+    def last_number(self, video: str) -> int:
+        """The highest that an edit ever gave to a new tube of the video."""
+        making = ops.Draw, ops.Split, ops.LabelledTube
+        edits = (e for action in self._actions for e in action.edits if isinstance(e, Edit) and e.video == video)
+        return max((part.number or 0 for e in edits for part in _parts(e) if isinstance(part, making)), default=0)
 
     def edited_tubes(self, video: str) -> set[str | None]:
         """The keys of the tubes that the video's edits need, but for edits that can be carried over again."""
@@ -185,3 +201,7 @@ class History:
             if (path := folder / f"{name}{RESULT_SUFFIX}").is_file() and not any(map(path.samefile, results))
         }
         return {step.edit.target for step in self.steps.get(video, []) if (step.folder, step.edit.result) in others}
+
+
+def _parts(edit: AnyEdit) -> Sequence[Entry]:
+    return edit.tubes if isinstance(edit, ops.Relabel) else [edit]

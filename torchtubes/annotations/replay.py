@@ -23,14 +23,27 @@ _WITHDRAWN = Row(origin="withdrawn", own_verdict="reject")
 def correct(table: Annotations, history: History) -> Annotations:
     """Applies the edits of the video and of its groups. One that does not fit is listed, never guessed at."""
     table, video = with_group_decisions(table, history), table.key
-    if not (edits := [*(edit for own in table.misfits.values() for edit in own), *history.edits(video)]):
+    if not (table.misfits or history.steps.get(video)):
         return table
-    replay = _Replay(table, {edit.target: edit.to for edit in edits if isinstance(edit, ops.Reassign)})
-    for edit in edits:
-        replay.apply(edit)
+    replay = _play(table, history)
     for key in history.elsewhere(video, [result.path for result in table.results]) if replay.misfits else ():
         replay.misfits.pop(key, None)
     return replay.result()
+
+
+def numbered(edits: list[Edit], table: Annotations, history: History) -> list[Edit]:
+    """The video's next ``edits``, in which each new tube has a number that no other has had."""
+    replay = _play(table, history)
+    replay.last_id = max(replay.last_id, history.last_number(table.key))
+    return [replay.apply_numbered(edit) for edit in edits]
+
+
+def _play(table: Annotations, history: History) -> "_Replay":
+    edits = [*(edit for own in table.misfits.values() for edit in own), *history.edits(table.key)]
+    replay = _Replay(table, {edit.target: edit.to for edit in edits if isinstance(edit, ops.Reassign)})
+    for edit in edits:
+        replay.apply(edit)
+    return replay
 
 
 @dataclass
@@ -76,7 +89,8 @@ class _Replay:
         boxes = listed.split(sparse.rows.bincount(minlength=len(tubes)).tolist())
         facts = zip(table.rows, tubes.ids.tolist(), boxes, tubes.scores.tolist(), tubes.keep.tolist(), strict=True)
         self.drafts = {own[0].key: _Draft(*own) for own in facts}
-        self.last_id = max(tubes.ids.tolist(), default=0)
+        self.used_ids = set(tubes.ids.tolist())
+        self.last_id = max(self.used_ids, default=0)
         self.withdrawn: dict[int, _Draft] = {}  # by the id of the tube that they were taken from
         self.regions: dict[str, Region] = {}
         self.complete_frames: set[int] = set()
@@ -86,12 +100,14 @@ class _Replay:
         match edit:
             case ops.Reassign():
                 pass  # known from the start, as it speaks of earlier edits
+            case ops.Dismiss():
+                pass
             case ops.Ignore(box=None):
                 self.regions.pop(edit.target, None)
             case ops.Ignore(box=list(box)):
                 self.regions[edit.target] = Region(box, edit.first, edit.last)
             case ops.Draw():
-                self._vouch(self._add(edit.target, self._boxes(edit, edit)), edit.name)
+                self._vouch(self._add(edit.target, self._boxes(edit, edit), edit.number), edit.name)
             case ops.Relabel():
                 self._relabel(edit)
             case ops.Complete():
@@ -101,6 +117,21 @@ class _Replay:
             case _:
                 if (key := self._find(edit.target, edit)) is not None:
                     self._change(self.drafts[key], edit)
+
+    def apply_numbered(self, edit: Edit) -> Edit:
+        """Applies the edit, and returns it with the numbers that its new tubes got."""
+        known = set(self.drafts)
+        self.apply(edit)
+
+        def number(key: str) -> dict[str, int]:
+            return {"number": self.drafts[key].id} if key in self.drafts and key not in known else {}
+
+        match edit:
+            case ops.Draw(target=key) | ops.Split(new=key):
+                return edit.model_copy(update=number(key))
+            case ops.Relabel():
+                return edit.model_copy(update={"tubes": [own.model_copy(update=number(own.key)) for own in edit.tubes]})
+        return edit
 
     def _change(self, draft: _Draft, edit: Edit) -> None:
         if not isinstance(edit, ops.Judge | ops.Name):
@@ -116,7 +147,7 @@ class _Replay:
                 self._withdraw_found(draft, draft.overlay(self._boxes(edit, edit)))
             case ops.Split():
                 row, later = replace(draft.row, key=edit.new), draft.take(draft.frames >= edit.frame)
-                self.drafts[edit.new] = replace(draft, row=row, id=self._new_id(), boxes=later)
+                self.drafts[edit.new] = replace(draft, row=row, id=self._new_id(edit.number), boxes=later)
             case ops.Join():
                 if (key := self._find(edit.other, edit)) is not None and self.drafts[key] is not draft:
                     self._join(draft, self.drafts.pop(key))
@@ -140,14 +171,14 @@ class _Replay:
             if draft.row.judge(draft.score, draft.keep) != "reject":
                 self._withdraw(draft, shown)
         for labelled in edit.tubes:
-            draft = self.drafts.get(labelled.key) or self._add(labelled.key, _NO_BOXES)
+            draft = self.drafts.get(labelled.key) or self._add(labelled.key, _NO_BOXES, labelled.number)
             draft.overlay(self._boxes(labelled, edit))
             self._vouch(draft, labelled.name)
         for key, draft in self.drafts.items():
             draft.decide(absent=draft.row.absent | (draft.gaps(frames) - unseen.get(key, set())))
 
-    def _add(self, key: str, boxes: Tensor) -> _Draft:
-        draft = self.drafts[key] = _Draft(Row(origin="person", key=key), self._new_id(), boxes)
+    def _add(self, key: str, boxes: Tensor, number: int | None) -> _Draft:
+        draft = self.drafts[key] = _Draft(Row(origin="person", key=key), self._new_id(number), boxes)
         return draft
 
     def _vouch(self, draft: _Draft, name: str | None) -> None:
@@ -189,9 +220,11 @@ class _Replay:
         if not set_aside:
             self.misfits.setdefault(key, []).append(edit)
 
-    def _new_id(self) -> int:
-        self.last_id += 1
-        return self.last_id
+    def _new_id(self, wanted: int | None) -> int:
+        tube_id = self.last_id + 1 if wanted is None or wanted in self.used_ids else wanted  # a new extraction's, say
+        self.used_ids.add(tube_id)
+        self.last_id = max(self.last_id, tube_id)
+        return tube_id
 
     def result(self) -> Annotations:
         left = [draft for draft in self.drafts.values() if len(draft.boxes)]

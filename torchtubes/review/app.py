@@ -18,7 +18,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from torchtubes.errors import TorchtubesError
+from torchtubes.errors import InputError, TorchtubesError
 from torchtubes.io.video.base import MAX_SIDE
 from torchtubes.result_file import Frame
 from torchtubes.review import detail, listing
@@ -60,9 +60,20 @@ def make_app(
             "folder": collection.results.resolve().name,
             "revision": collection.revision,
             "unread": collection.backlog,
-            "classes": list(collection.class_names),
+            "classes": collection.class_names,
             "following": follower.progress,
         }
+
+    def videos(**query: str) -> list[dict[str, Any]]:
+        """Only the listed videos are looked for, as that reads a part of each file."""
+        rows = locked(listing.videos)(**query)
+        for row in rows:
+            try:
+                if "video" in row:
+                    pictures.locate(summary(row["video"]))
+            except InputError as error:
+                row |= {"states": [*row["states"], "missing"], "missing": str(error)}
+        return rows
 
     def rescan() -> None:
         if not collection.backlog:  # else the last scan is still being worked through
@@ -83,14 +94,16 @@ def make_app(
     def crop(video: str, frame: Frame, left: Offset, top: Offset, side: Side) -> Image.Image:
         return square(pictures.still(summary(video), frame), left, top, side)
 
-    readers: list[Callable[..., Any]] = [status, listing.tubes, listing.gallery, listing.overview, listing.videos]
+    readers: list[Callable[..., Any]] = [status, listing.tubes, listing.gallery, listing.overview]
     readers += [groups, listing.misfits, detail.video, detail.clock, detail.boxes, detail.frame_boxes]
     routes = [
         *(_route("GET", function.__name__, locked(function)) for function in readers),
         *(_route("GET", function.__name__, validate_call(function)) for function in (frame, still, painted, crop)),
+        _route("GET", "videos", videos),
         _route("POST", "cards", locked(listing.cards)),
         _route("POST", "actions", locked(act)),
         _route("POST", "follow", validate_call(follower.follow)),
+        _route("POST", "draw", validate_call(follower.draw)),
         _route("POST", "rescan", validate_call(rescan)),
         Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
     ]

@@ -33,7 +33,6 @@ class Collection:
         summaries: of the videos read so far, by key.
         failures: why a video has no usable result, by its name or path.
         revision: rises with every change.
-        class_names: those that people gave, in a lasting order.
     """
 
     def __init__(self, results: Path, selection: Selection, review: str | os.PathLike[str] | None = None) -> None:
@@ -41,7 +40,6 @@ class Collection:
         self.lock, self.revision = RLock(), 0
         self.summaries: dict[str, VideoSummary] = {}
         self.failures: dict[str, str] = {}
-        self.class_names: dict[str, None] = {}
         self.history = History([])
         self._journal = Journal(folder_of(results).resolve() / FILE_NAME)
         self._journals = {self._journal.path: self._journal}
@@ -53,6 +51,8 @@ class Collection:
         self._names: dict[str, set[str]] = {}  # by video, as are the next two
         self._outdated: dict[str, None] = {}
         self._open: OrderedDict[str, ReviewedVideo] = OrderedDict()
+        self._saved_classes: set[str] = set()
+        self._given_classes: list[str] = []
         self._failed_runs: dict[str, str] = {}
         self._detectors: list[Path] = []
         self._unrecorded: dict[Path, str] = {}
@@ -65,6 +65,11 @@ class Collection:
     @property
     def is_read(self) -> bool:
         return not self._unread
+
+    @property
+    def class_names(self) -> list[str]:
+        """Those in the results and ``review.json``, then those of edits. No edit or restart changes a name's place."""
+        return list(dict.fromkeys([*sorted(self._saved_classes), *self._given_classes]))
 
     def rescan(self) -> None:
         """Notices results and reviews that are new, changed or gone."""
@@ -86,6 +91,7 @@ class Collection:
             self.failures |= failed_runs
             self._paths, self._versions, self._review, self._failed_runs = paths, versions, review, failed_runs
             self._detectors = detectors
+            self._saved_classes.update(d.class_name for own in review.videos.values() for d in own if d.class_name)
             self._journals = {journal.path: journal for journal in journals} | self._journals
             self.read_journals()
 
@@ -94,6 +100,7 @@ class Collection:
         if not (sum(journal.refresh() for journal in self._journals.values()) or changed):
             return
         before, self.history = self.history, History(self._journals.values())
+        self._given_classes = self.history.class_names()
         edited = before.steps.keys() | self.history.steps.keys()
         touched = [
             video for video in edited if video in self._names and before.edits(video) != self.history.edits(video)
@@ -123,6 +130,13 @@ class Collection:
 
     def is_saved(self, action_id: str) -> bool:
         return any(action_id in journal.actions for journal in self._journals.values())
+
+    def history_undoing(self, action_id: str) -> History:
+        return History(self._journals.values(), action_id)
+
+    def is_current(self, video: str) -> bool:
+        """Whether its summary shows the latest edits."""
+        return video in self.summaries and video not in self._outdated
 
     def catch_up(self) -> bool:
         """Does a little of the backlog, and says whether there was any."""
@@ -183,6 +197,8 @@ class Collection:
             if (known := self.summaries.get(video)) and known.size != (info.width, info.height):
                 raise InputError(f"Its frames have another size than those of {known.name}, from the same video.")
             self._video_of[name] = video
+            if any(row.group for row in result.rows):  # one result names all its detector's groups
+                self._saved_classes.update(filter(None, result.results[0].head.settings.get("group_names", ())))
             self._names.setdefault(video, set()).add(name)
             self._open.pop(video, None)
             self._summarise(video, result)
@@ -202,7 +218,6 @@ class Collection:
             source = was_open.source if was_open else self._stack(video, at_hand)
             reviewed = ReviewedVideo(source, self.history, self.selection)
             self.summaries[video] = VideoSummary.of(reviewed)
-            self.class_names.update(dict.fromkeys(row.name for row in reviewed.table.rows if row.name))
             if was_open or len(self._open) < _VIDEOS_KEPT_OPEN:
                 self._open[video] = reviewed
 

@@ -8,9 +8,12 @@ from torch import Tensor
 
 from torchtubes.annotations import edits as ops
 from torchtubes.annotations.edits import Edit
+from torchtubes.annotations.journal import Action
 from torchtubes.errors import InputError
 from torchtubes.review.collection import Collection
+from torchtubes.review.identities import likely_faults
 from torchtubes.review.video import ReviewedVideo
+from torchtubes.sparse import SparseBoxes
 
 MAX_HISTORY = 100
 MAX_COLUMNS_AT_ONCE = 1024
@@ -30,7 +33,9 @@ _PAST_TENSE = {
 
 def video(collection: Collection, video: str) -> dict[str, Any]:
     reviewed, summary = collection.video(video), collection.summary(video)
-    runs, frames = _tube_runs(reviewed), reviewed.tubes.frames
+    runs, frames = defaultdict(list), reviewed.tubes.frames
+    for row, *run in _runs_by_row(reviewed.tubes.sparse, len(frames)):
+        runs[reviewed.keys[row]].append(run)
     actions = {step.action.id: step.action for step in reversed(collection.history.steps.get(video, []))}
     return summary.identity | {
         "name": summary.name,
@@ -38,20 +43,14 @@ def video(collection: Collection, video: str) -> dict[str, Any]:
         "images": summary.images,
         "tubes": [tube._asdict() | {"video": video, "runs": runs[tube.key]} for tube in summary.tubes.values()],
         "exported": _runs(reviewed.exported),
-        "unsure": _runs(reviewed.unsure),
+        "unsure": _unsure_starts(reviewed),
         "painted": _runs(reviewed.unsure & reviewed.exported),
         "blocked": _runs(reviewed.blocked),
         "damaged": [torch.searchsorted(frames, torch.tensor(span)).tolist() for span in reviewed.tubes.video.damaged],
         "regions": [{"key": key, **region._asdict()} for key, region in reviewed.table.regions.items()],
         "misfits": [_misfit(reviewed, key, edits) for key, edits in reviewed.table.misfits.items()],
-        "history": [
-            {
-                "id": action.id,
-                "title": action.title,
-                "videos": len({e.video for e in action.edits if isinstance(e, Edit)}),
-            }
-            for action in list(actions.values())[:MAX_HISTORY]
-        ],
+        "faults": likely_faults(reviewed),
+        "history": [_history_row(action, video) for action in list(actions.values())[:MAX_HISTORY]],
     }
 
 
@@ -81,15 +80,46 @@ def _runs(marked: Tensor) -> list[list[int]]:
     return torch.nn.functional.pad(marked, (1, 1)).diff().nonzero().reshape(-1, 2).tolist()
 
 
-def _tube_runs(video: ReviewedVideo) -> dict[str, list[list[int]]]:
-    sparse, runs = video.tubes.sparse, defaultdict(list)
-    # Constant within a run, and rising from each to the next.
-    run_marks = sparse.rows * (len(video.tubes.frames) + 1) + sparse.columns - torch.arange(len(sparse))
-    lengths = run_marks.unique_consecutive(return_counts=True)[1]
-    firsts = sparse[lengths.cumsum(0) - lengths]
-    for row, start, length in zip(firsts.rows.tolist(), firsts.columns.tolist(), lengths.tolist(), strict=True):
-        runs[video.keys[row]].append([start, start + length])
-    return runs
+def _runs_by_row(boxes: SparseBoxes, length: int) -> list[list[int]]:
+    """The row, start and stop of each run of boxes. ``length`` is the number of columns."""
+    places = (boxes.rows * (length + 1) + boxes.columns).unique()
+    lengths = (places - torch.arange(len(places))).unique_consecutive(return_counts=True)[1]
+    firsts = places[lengths.cumsum(0) - lengths]
+    starts = firsts % (length + 1)
+    return torch.stack([firsts // (length + 1), starts, starts + lengths], 1).tolist()
+
+
+def _unsure_starts(video: ReviewedVideo) -> list[dict[str, Any]]:
+    """Where each run of unsure boxes starts, in order, with its tube if that can be edited."""
+    runs = _runs_by_row(video.unsure_boxes, len(video.tubes.frames))
+    return [
+        {"column": start, "row": row, "key": video.keys[row] if row < len(video.keys) else None}
+        for start, row in sorted({(start, min(row, len(video.keys))) for row, start, _ in runs})
+    ]
+
+
+def _history_row(action: Action, video: str) -> dict[str, Any]:
+    edits = [edit for edit in action.edits if isinstance(edit, Edit)]
+    frames = [frame for edit in edits if edit.video == video for frame in _frames_named(edit)]
+    return {
+        "id": action.id,
+        "title": action.title,
+        "videos": len({edit.video for edit in edits}),
+        "frames": [min(frames), max(frames)] if frames else None,
+    }
+
+
+def _frames_named(edit: Edit) -> list[int]:
+    match edit:
+        case ops.Erase():
+            return [edit.first, edit.last]
+        case ops.Ignore():
+            return [frame for frame in (edit.first or None, edit.last) if frame is not None]
+        case ops.Split() | ops.Dismiss():
+            return [edit.frame]
+        case ops.Place() | ops.Draw() | ops.Relabel():
+            return edit.frames
+    return []
 
 
 def _misfit(video: ReviewedVideo, key: str, edits: list[Edit]) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from torchtubes.annotations.edits import Group
 from torchtubes.annotations.groups import GroupDecision, decide
+from torchtubes.annotations.journal import History
 from torchtubes.review.collection import Collection
 from torchtubes.review.summary import VideoSummary
 
@@ -34,17 +36,22 @@ def groups(collection: Collection) -> dict[str, Any]:
     }
 
 
+def decisions_on(group: Group, videos: Iterable[VideoSummary], history: History) -> set[GroupDecision]:
+    """From the journal, as summaries take minutes to follow an edit on thousands of videos."""
+    saved = {GroupDecision(video.saved_names[group]) for video in videos if group in video.groups}
+    return {decide(group, own, history) for own in saved}
+
+
 def _describe(collection: Collection, group: Group, videos: list[VideoSummary]) -> dict[str, Any]:
-    # From the journal, as summaries take minutes to follow an edit on thousands of videos.
-    saved = {GroupDecision(video.saved_names[group]) for video in videos}
-    decisions = {decide(group, own, collection.history) for own in saved}
+    decisions = decisions_on(group, videos, collection.history)
     tubes = [tube for video in videos for tube in video.groups[group]]
     return group._asdict() | {
         "names": sorted(decision.name or "" for decision in decisions),  # results of different runs can disagree
         "rejected": any(decision.rejected for decision in decisions),
         "videos": len(videos),
         "tubes": len(tubes),
-        "boxes": sum(tube.boxes for tube in tubes),
+        "exported": sum(tube.exported for tube in tubes),
+        "doubtful": sum(tube.verdict == "doubtful" for tube in tubes),
         "apart": sum(tube.apart for tube in tubes),
         "crops": _crops(group, videos),
     }
@@ -55,4 +62,7 @@ def _crops(group: Group, videos: list[VideoSummary]) -> list[dict[str, Any]]:
     chosen = heapq.nsmallest(CROPS, videos, key=lambda video: (video.groups[group][0].atypical, video.key))
     tubes = [(turn, video, tube) for video in chosen for turn, tube in enumerate(video.groups[group][:CROPS])]
     shown = heapq.nsmallest(CROPS, tubes, key=lambda entry: (entry[2].atypical, entry[0]))
-    return [video.identity | {"key": tube.key, "sightings": video.sightings(tube)} for _, video, tube in shown]
+    return [
+        video.identity | {"key": tube.key, "verdict": tube.verdict, "sightings": video.sightings(tube)}
+        for _, video, tube in shown
+    ]

@@ -48,8 +48,9 @@ def tubes(
     sort: Sort = "effect",
     detector: str = "",
     group: int = 0,
+    name: str = "",
 ) -> dict[str, Any]:
-    """With ``detector``, only those of its ``group``."""
+    """With ``detector``, only those of its ``group``. With ``name``, only those of that very class."""
     wanted, order, words = _FILTERS[show], _ORDERS[sort], search.casefold()
     found = [
         (video, tube)
@@ -57,6 +58,7 @@ def tubes(
         for tube in video.tubes.values()
         if wanted(tube)
         and (not detector or tube.group == (detector, group))
+        and name in ("", tube.name)
         and (words in video.name.casefold() or words in tube.name.casefold())
     ]
     first = heapq.nsmallest(MAX_TUBES_LISTED, found, key=lambda pair: order(pair[1]))

@@ -29,7 +29,8 @@ class TubeSummary(NamedTuple):
     named: bool
     note: str | None
     group: Group | None
-    apart: bool  # whether it was named or rejected singly, whatever becomes of its group
+    own_verdict: Verdict | None
+    own_name: str | None
     trusted: bool  # whether its result marks it ``keep``
     first: int
     last: int
@@ -38,6 +39,11 @@ class TubeSummary(NamedTuple):
     unsure: int  # of its boxes
     box_width: float  # in the middle of its life
     box_height: float
+
+    @property
+    def apart(self) -> bool:
+        """Whether it was named or rejected singly, whatever becomes of its group."""
+        return self.own_verdict == "reject" or self.own_name is not None
 
     @property
     def effect(self) -> float:
@@ -103,7 +109,8 @@ class VideoSummary:
                 named=known.name is not None,
                 note=known.note,
                 group=known.group,
-                apart=known.own_verdict == "reject" or known.own_name is not None,
+                own_verdict=known.own_verdict,
+                own_name=known.own_name,
                 trusted=trusted[row],
                 first=first,
                 last=last,

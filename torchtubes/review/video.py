@@ -58,7 +58,7 @@ class ReviewedVideo:
         self.roles[self._among(found.ignored, "keep", "doubtful")] = ROLES.index("ignored")
         self.roles[self._judged("reject")] = ROLES.index("rejected")
         # Joining adds doubts where one result skipped a frame that another has.
-        self._tubeless = SparseBoxes.concatenate([found.doubts[found.doubts.rows >= len(self.tubes)], found.gaps])
+        self._guesses = SparseBoxes.concatenate([found.doubts[found.doubts.rows >= len(self.tubes)], found.gaps])
         self.exported = torch.isin(self.tubes.frames, self.labelled.samples.images)
         self.unsure_boxes, self.ignored_boxes = found.unsure, found.ignored
         self.unsure = torch.zeros_like(self.exported).index_fill_(0, self.unsure_boxes.columns, True)
@@ -94,10 +94,17 @@ class ReviewedVideo:
         for (row, column, box), role in zip(_listed(sparse[chosen]), self.roles[chosen].tolist(), strict=True):
             tube = {"key": self.keys[row], "id": ids[row], "verdict": self.verdicts[row], "name": self.names[row]}
             frames[column - columns.start].append(tube | {"box": box, "role": ROLES[role]})
-        chosen = (self._tubeless.columns >= columns.start) & (self._tubeless.columns < columns.stop)
-        for _, column, box in _listed(self._tubeless[chosen]):
-            frames[column - columns.start].append({"verdict": "doubtful", "box": box, "role": "unsure"})
+        chosen = (self._guesses.columns >= columns.start) & (self._guesses.columns < columns.stop)
+        for row, column, box in _listed(self._guesses[chosen]):
+            owner = {"key": self.keys[row], "id": ids[row], "gap": True} if row < len(ids) else {}
+            frames[column - columns.start].append(owner | {"verdict": "doubtful", "box": box, "role": "unsure"})
         return frames
+
+    def boxes_by_frame(self, key: str) -> dict[int, list[float]]:
+        if key not in self.keys:
+            raise InputError("That tube is gone.")
+        own = self.tubes.of_tube(self.keys.index(key))
+        return dict(zip(self.tubes.frames[own.columns].tolist(), rounded(own.boxes), strict=True))
 
     def column_of(self, frame: int) -> int | None:
         found = (self.tubes.frames == frame).nonzero()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torchtubes.annotations.edits import AnyEdit
 from torchtubes.annotations.journal import Action
+from torchtubes.annotations.replay import numbered
 from torchtubes.annotations.selection import Selection
 from torchtubes.errors import InputError
 from torchtubes.export.bundle import SHARES, Label, LabelledImage
@@ -59,7 +60,7 @@ def import_labels(
     changes: dict[str, Changes] = {}  # by the video's name
     for key, frames in videos.items():
         video = collection.video(key)
-        edits += relabel(video, frames)
+        edits += numbered(relabel(video, frames), video.source, collection.history)
         changes[video.name] = count_changes(video, frames)
     if not allow_removal:
         _refuse_large_removals(changes, file)

@@ -24,8 +24,13 @@ export function listen(currentCommands) {
     event.preventDefault();
     found.run(key);
   });
+  // The second click of a double click would act on the next tube, or on the button that took this one's place.
+  const dropSecondClick = (event) => {
+    if (event.detail > 1 && event.target.closest("button:not(.repeats)")) event.stopPropagation();
+  };
+  addEventListener("click", dropSecondClick, { capture: true });
   // After a click, Enter and Space belong to the view again, not to the button.
-  addEventListener("click", (event) => event.detail && event.target.closest("button, a")?.blur());
+  addEventListener("click", (event) => event.detail && event.target.closest("button, a")?.blur(), { capture: true });
 }
 
 export const keyCap = (key) =>

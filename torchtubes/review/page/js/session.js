@@ -1,8 +1,8 @@
 // Saving edits, undoing them, and noticing other windows' edits.
 // The page never shows an edit of its own accord: it shows what the server has read back after saving.
 
-import { alert } from "./alerts.js";
-import { get, post, Unreachable } from "./api.js";
+import { alert, withdraw } from "./alerts.js";
+import { connection, get, post, Unreachable } from "./api.js";
 
 const POLL_MS = 1500;
 
@@ -12,36 +12,42 @@ export const session = {
   status: { revision: null, classes: [] },
   pending: 0,
   failed: false,
-  last: "",
+  unchanged: false,
+  last: "", // what became of the last action
   // Actions that this tab can undo and redo. They outlive a reload.
   stacks: JSON.parse(sessionStorage.getItem(location.pathname)) ?? { undo: [], redo: [] },
   onstatus() {},
   async onchange() {},
+  async onreturn() {}, // the server answers again
 };
 
 let queue = Promise.resolve();
 
-/** Saves `edits` as one action, after those already waiting. Resolves to whether it was saved. */
-export function commit(title, edits) {
-  if (!edits.length) return false;
-  return enqueue(() => save("actions", { title, edits }, remember));
+/** Saves `edits` as one action, after those already waiting. Resolves to the server's outcome, or to null. */
+export const commit = (title, edits) => commitPlanned(() => ({ title, edits }));
+
+/**
+ * The same for an action that depends on what earlier ones did: `plan` runs once the page shows them.
+ * It resolves to a title with edits or with an `endpoint` and its arguments, or to nothing.
+ */
+export function commitPlanned(plan) {
+  return enqueue(async () => {
+    const { endpoint = "actions", ...body } = (await plan()) || { edits: [] };
+    return body.edits?.length === 0 ? null : save(endpoint, body, (action, saved) => saved && remember(action));
+  });
 }
 
-/** For an action that the server takes long to work out, and which others need not wait for. */
-export const commitSlowly = (endpoint, body) => track(() => save(endpoint, body, remember));
-
-export const revoke = ({ id, title }) =>
-  enqueue(() => save("actions", { title: `Undo: ${title}`, undoes: id }, remember));
+export const revoke = ({ id, title }) => commitPlanned(() => ({ title: `Undo: ${title}`, undoes: id }));
 export const undo = () => reverse("undo", "redo", "Undo");
 export const redo = () => reverse("redo", "undo", "Redo");
 
 function reverse(from, to, verb) {
   return enqueue(() => {
     const { id, title } = session.stacks[from].at(-1) ?? {};
-    if (!id) return false;
-    return save("actions", { title: `${verb}: ${title}`, undoes: id }, (action) => {
+    if (!id) return null;
+    return save("actions", { title: `${verb}: ${title}`, undoes: id }, (action, saved) => {
       session.stacks[from] = session.stacks[from].filter((other) => other.id !== id);
-      session.stacks[to].push({ id: action.id, title });
+      if (saved) session.stacks[to].push({ id: action.id, title });
     });
   });
 }
@@ -53,7 +59,9 @@ function remember({ id, title }) {
 
 function enqueue(job) {
   const earlier = queue;
-  return (queue = track(() => earlier.then(job)));
+  const done = track(() => earlier.then(job));
+  queue = done.catch(() => {}); // its caller hears of a fault, and later actions go on
+  return done;
 }
 
 async function track(job) {
@@ -67,25 +75,29 @@ async function track(job) {
   }
 }
 
-async function save(endpoint, body, onsaved) {
+async function save(endpoint, body, onanswer) {
   const action = { id: newKey(), ...body }; // the id makes a second try harmless
-  for (;;) {
+  let outcome;
+  while (!outcome) {
     try {
-      await post(endpoint, action);
-      break;
+      outcome = await post(endpoint, action);
     } catch (error) {
       session.failed = true;
       session.onstatus();
-      const message = `Not saved: ${action.title}. ${error.message}`;
-      if (!(error instanceof Unreachable)) return alert(message) && false;
-      if ((await alert(message, ["Try again", "Discard"])) === "Discard") return false;
+      if (!(error instanceof Unreachable)) {
+        alert(`Not saved: ${action.title}. ${error.message}`);
+        return null;
+      }
+      const question = `Not saved: ${action.title}. The server did not answer.`;
+      if ((await alert(question, ["Try again", "Discard"])) === "Discard") return null;
     }
   }
-  onsaved(action);
+  onanswer(action, outcome.saved);
   sessionStorage.setItem(location.pathname, JSON.stringify(session.stacks));
-  Object.assign(session, { failed: false, last: action.title });
+  const last = outcome.saved ? `Saved · ${action.title}` : `Nothing changed · ${outcome.note}`;
+  Object.assign(session, { failed: false, unchanged: !outcome.saved, last });
   await sync().catch((error) => void alert(error.message));
-  return true;
+  return outcome;
 }
 
 let syncing = Promise.resolve();
@@ -96,7 +108,11 @@ function sync() {
     const before = session.status.revision;
     session.status = await get("status");
     session.onstatus();
-    if (before !== null && before !== session.status.revision) await session.onchange();
+    if (connection.missed) {
+      connection.missed = false;
+      withdraw(new Unreachable().message);
+      await session.onreturn();
+    } else if (before !== null && before !== session.status.revision) await session.onchange();
   };
   return (syncing = syncing.then(step, step));
 }

@@ -20,6 +20,7 @@ const observer = new IntersectionObserver(
 export function thumbnail(address) {
   const image = h("img", { alt: "", draggable: false });
   image.addEventListener("error", () => image.parentElement?.classList.add("missing"));
+  image.addEventListener("load", () => image.parentElement?.classList.remove("missing"));
   if (address) showThumbnail(image, address);
   return image;
 }
@@ -28,6 +29,13 @@ export function showThumbnail(image, address) {
   wanted.set(image, address);
   observer.observe(image);
   loadMore();
+}
+
+export function retryThumbnails() {
+  for (const image of document.querySelectorAll(".missing > img")) {
+    image.parentElement.classList.remove("missing"); // a hidden image is never in sight
+    showThumbnail(image, image.src);
+  }
 }
 
 function loadMore() {

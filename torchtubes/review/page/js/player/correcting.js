@@ -1,142 +1,131 @@
-// The commands that change boxes, each turned into edits.
+// The commands that change boxes and regions.
 
 import { describe, edit } from "../judging.js";
 import { command } from "../keys.js";
-import { commit, commitSlowly, newKey } from "../session.js";
+import { commit, commitPlanned, newKey } from "../session.js";
+import { anchors, canSwap, interpolation, joining, swapping } from "./reshaping.js";
 
-const has = (tube, column) => tube.runs.some(([start, stop]) => start <= column && column < stop);
-
-/** Each command has `usable()`, which says whether it would do anything to the selection in this frame. */
-export function correctingCommands(player) {
-  const frame = (column = player.column) => player.footage.frames[column];
-  const onTubes = (keys, label, hint, applies, run) => {
-    const tubes = () => player.selectedTubes().filter(applies);
-    return { ...command(keys, label, () => tubes().length && run(tubes()), hint), usable: () => tubes().length > 0 };
-  };
-  const erase = (title, span) => (tubes) =>
-    commit(
-      `${title} ${describe(tubes)}`,
-      tubes.map((tube) => edit("erase", tube, span(tube))),
-    );
-  const startsEarlier = (tube) => tube.first < frame() && frame() <= tube.last;
-  const endsLater = (tube) => tube.first <= frame() && frame() < tube.last;
-  const inGap = (tube) => startsEarlier(tube) && !has(tube, player.column);
-  const alone = (tube) => player.selected.size === 1 && has(tube, player.column);
-
-  const split = (tubes) =>
-    commit(
-      `Split ${describe(tubes)}`,
-      tubes.map((tube) => edit("split", tube, { frame: frame(), new: newKey() })),
-    );
-  const join = ([first, ...others]) => {
-    commit(
-      `Join ${describe([first, ...others])}`,
-      others.map((other) => edit("join", first, { other: other.key })),
-    );
-    player.select(first.key);
-  };
-  const fillGap = async (tubes) =>
-    commit(`Fill a gap in ${describe(tubes)}`, await Promise.all(tubes.map((tube) => bridge(player, tube))));
-
-  const removeBox = onTubes(
-    ["Delete", "Backspace"],
-    "Remove",
-    "Remove this one box, or the region",
-    (tube) => has(tube, player.column),
-    erase("Remove a box of", () => ({ first: frame(), last: frame() })),
-  );
-  const trimStart = onTubes(
-    "[",
-    "Start here",
-    "Drop the boxes before this frame, or start the region here",
-    startsEarlier,
-    erase("Trim", (tube) => ({ first: tube.first, last: frame() - 1 })),
-  );
-  const trimEnd = onTubes(
-    "]",
-    "End here",
-    "Drop the boxes after this frame, or end the region here",
-    endsLater,
-    erase("Trim", (tube) => ({ first: frame() + 1, last: tube.last })),
-  );
-  const orOnRegion = (tubeCommand, title, change) => ({
-    ...tubeCommand,
-    usable: () => Boolean(player.selectedRegion()) || tubeCommand.usable(),
-    run: () =>
-      player.selectedRegion() ? setRegion(player, title, change(player.selectedRegion())) : tubeCommand.run(),
-  });
-  // A key pressed right after an arrow means the frame that the arrow leads to.
-  const onceSettled = (each) => ({ ...each, run: () => Promise.resolve(player.playback.settle()).then(each.run) });
-
-  return [
-    orOnRegion(trimStart, "Start a region", (region) => ({
-      ...region,
-      first: frame(),
-      last: region.last < frame() ? null : region.last,
-    })),
-    orOnRegion(trimEnd, "End a region", (region) => ({
-      ...region,
-      first: region.first > frame() ? 0 : region.first,
-      last: frame(),
-    })),
-    onTubes("S", "Split", "Split: a new tube starts in this frame", startsEarlier, split),
-    onTubes(
-      "J",
-      "Join",
-      "Join the selected tubes (Shift+click selects more)",
-      () => player.selectedTubes().length > 1,
-      join,
-    ),
-    onTubes("G", "Fill gap", "Fill the gap around this frame with evenly moving boxes", inGap, fillGap),
-    onTubes(
-      "F",
-      "Follow",
-      "Follow this box into the nearby frames where its tube has none",
-      (tube) => alone(tube) && !isPhotograph(player),
-      ([tube]) => follow(tube, frame()),
-    ),
-    orOnRegion(removeBox, "Remove a region", (region) => ({ ...region, box: null })),
-  ].map(onceSettled);
-}
-
-async function bridge({ footage, column }, tube) {
-  const before = tube.runs.findLast(([, stop]) => stop <= column)[1] - 1;
-  const after = tube.runs.find(([start]) => start > column)[0];
-  const boxAt = async (column) => (await footage.boxes(column)).find(({ key }) => key === tube.key).box;
-  const [from, to] = await Promise.all([before, after].map(boxAt));
-  const frames = footage.frames.slice(before + 1, after);
-  const share = (frame) => (frame - footage.frames[before]) / (footage.frames[after] - footage.frames[before]);
-  const boxes = frames.map((frame) =>
-    from.map((value, side) => Math.round(10 * (value + (to[side] - value) * share(frame))) / 10),
-  );
-  return edit("place", tube, { frames, boxes });
-}
-
+const runAt = ({ runs }, column) => runs.find(([start, stop]) => start <= column && column < stop);
 const isPhotograph = ({ footage }) => footage.frames.length === 1;
 
-const follow = (tube, frame) =>
-  commitSlowly("follow", { title: `Follow tube ${tube.id}`, video: tube.video, key: tube.key, frame });
-
-function setRegion({ video }, title, { key, box, first, last }) {
-  return commit(title, [edit("ignore", { video, key }, { box, first, last })]);
+/**
+ * What a command means by "here": the selection, frame and range of this moment. Right after an arrow, that is the
+ * frame that the arrow leads to. `tubes()` looks them up later, as earlier edits leave them.
+ */
+function here(player) {
+  const [keys, column] = [new Set(player.selected), player.playback.wanted];
+  return {
+    tubes: () => player.selectedTubes(keys),
+    region: () => player.selectedRegion(keys),
+    column,
+    frame: player.footage.frames[column],
+    range: player.range ?? [column, column],
+  };
 }
 
+/** Each command has `usable()`, which says whether it would do anything here. */
+export function correctingCommands(player) {
+  const { footage } = player;
+  /** `plan` gets the selected tubes that it `applies` to. `change` gives a title and a change for a region. */
+  const correction = (keys, label, hint, { applies, plan, change, usesRange }) => {
+    const fitting = (at) => at.tubes().filter((tube) => applies(tube, at));
+    const usable = (at = here(player)) => (at.region() ? Boolean(change) : fitting(at).length > 0);
+    const run = () => {
+      player.pause();
+      const at = here(player);
+      if (usesRange && player.range && at.tubes().length) player.toggleMark();
+      return commitPlanned(
+        () => usable(at) && (at.region() ? onRegion(player, at.region(), ...change(at)) : plan(fitting(at), at)),
+      );
+    };
+    return { ...command(keys, label, run, hint), usable };
+  };
+  const forEach = (verb, op, fields) => (tubes, at) => ({
+    title: `${verb} ${describe(tubes)}`,
+    edits: tubes.map((tube) => edit(op, tube, fields(tube, at))),
+  });
+  const startsEarlier = (tube, { frame }) => tube.first < frame && frame <= tube.last;
+  const framesOf = ({ range }) => ({ first: footage.frames[range[0]], last: footage.frames[range[1]] });
+
+  const following = (keys, label, hint, backwards) => {
+    const { run, ...rest } = correction(keys, label, hint, {
+      applies: (tube, at) => at.tubes().length === 1 && runAt(tube, at.column) && !isPhotograph(player),
+      plan: ([tube], { column }) => {
+        const [start, stop] = runAt(tube, column);
+        const from = { video: tube.video, key: tube.key, frame: footage.frames[backwards ? start : stop - 1] };
+        return { endpoint: "follow", title: `Follow tube ${tube.id}${backwards ? " back" : ""}`, ...from, backwards };
+      },
+    });
+    return { ...rest, run: () => showWhereItStops(player, run(), backwards) };
+  };
+
+  return [
+    correction("[", "Start here", "Drop the boxes before this frame, or start the region here", {
+      applies: startsEarlier,
+      plan: forEach("Trim", "erase", (tube, { frame }) => ({ first: tube.first, last: frame - 1 })),
+      change: ({ frame }) => ["Start a region", { first: frame }],
+    }),
+    correction("]", "End here", "Drop the boxes after this frame, or end the region here", {
+      applies: (tube, { frame }) => tube.first <= frame && frame < tube.last,
+      plan: forEach("Trim", "erase", (tube, { frame }) => ({ first: frame + 1, last: tube.last })),
+      change: ({ frame }) => ["End a region", { last: frame }],
+    }),
+    following("Shift+F", "Back", "Follow the tube back from its start", true),
+    following("F", "Follow", "Follow the tube on from its end", false),
+    correction("S", "Split", "Split: a new tube starts in this frame", {
+      applies: startsEarlier,
+      plan: forEach("Split", "split", (_, { frame }) => ({ frame, new: newKey() })),
+    }),
+    correction("J", "Join", "Join the selected tubes (Shift+click selects more)", {
+      applies: (_, at) => at.tubes().length > 1,
+      plan: joining,
+    }),
+    correction("W", "Swap", "Swap two selected tubes from this frame on", {
+      applies: (_, at) => at.tubes().length === 2 && canSwap(at.tubes(), at.frame),
+      plan: (tubes, { frame }) => swapping(tubes, frame),
+    }),
+    correction("G", "Interpolate", "Put evenly moving boxes in this gap, or between the ends of the range", {
+      applies: (tube, { range }) => anchors(tube, range),
+      plan: async (tubes, { range }) => ({
+        title: `Interpolate ${describe(tubes)}`,
+        edits: await Promise.all(tubes.map((tube) => interpolation(footage, tube, anchors(tube, range)))),
+      }),
+      usesRange: true,
+    }),
+    correction(["Delete", "Backspace"], "Remove", "Remove this box, those in the range, or the region", {
+      applies: ({ runs }, { range }) => runs.some(([start, stop]) => start <= range[1] && range[0] < stop),
+      plan: forEach("Remove from", "erase", (_, at) => framesOf(at)),
+      change: () => ["Remove a region", { box: null }],
+      usesRange: true,
+    }),
+  ];
+}
+
+/** Goes to the last box that `following` gave, and says why it is the last, unless the person has gone elsewhere. */
+async function showWhereItStops(player, following, backwards) {
+  const at = here(player);
+  const outcome = await following;
+  const run = at.tubes()[0] && runAt(at.tubes()[0], at.column);
+  if (!outcome || !run || player.closed || player.playback.wanted !== at.column || isPhotograph(player)) return;
+  player.note = { text: outcome.note, column: backwards ? run[0] : run[1] - 1 };
+  await player.seek(player.note.column);
+}
+
+/** Only what changes is sent: the server has the rest, as another window may have left it. */
+const onRegion = ({ video }, { key }, title, change) => ({ title, edits: [edit("ignore", { video, key }, change)] });
+
 export function moveShape(player, { tube, region }, box) {
-  if (region) return setRegion(player, "Move a region", { ...region, box });
+  if (region) return commitPlanned(() => onRegion(player, region, "Move a region", { box }));
   return commit(`Move a box of tube ${tube.id}`, [edit("place", tube, { frames: [player.shownFrame], boxes: [box] })]);
 }
 
-export async function drawShape(player, tool, box) {
+export function drawShape(player, tool, box) {
   const [key, frame] = [newKey(), player.shownFrame];
-  const saved = await (tool === "region"
-    ? setRegion(player, "Ignore a region", { key, box, first: 0, last: null })
-    : commit("Draw a box", [
-        edit("draw", { video: player.video, key }, { frames: [frame], boxes: [box], name: commonName(player) }),
-      ]));
-  if (!saved) return;
-  player.select(key);
-  const [tube] = player.selectedTubes();
-  if (tube && !isPhotograph(player)) follow(tube, frame);
+  player.select(key); // at once, so that keys pressed while it is followed mean the new tube
+  if (tool === "region") return commitPlanned(() => onRegion(player, { key }, "Ignore a region", { box }));
+  const drawn = { endpoint: "draw", title: "Draw a box", video: player.video, key, frame, box };
+  const drawing = commitPlanned(() => ({ ...drawn, name: commonName(player) }));
+  return showWhereItStops(player, drawing, false);
 }
 
 /** If all of a video's kept tubes were given one class, a new one starts with it. */

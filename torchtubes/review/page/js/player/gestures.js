@@ -70,9 +70,14 @@ function cursorFor(held) {
 }
 
 function reshape({ shape, edges }, shift, { width, height }) {
-  const moved = shape.box.map((value, side) =>
-    clamp(value + edges[side] * shift[side % 2], 0, side % 2 ? height : width),
-  );
+  const { box } = shape;
+  const moved = box.map((value, side) => {
+    const [axis, limit] = [side % 2, side % 2 ? height : width];
+    // A whole box stops at the frame's edge, and keeps its size.
+    if (!edges.includes(false))
+      return value + clamp(shift[axis], Math.min(-box[axis], 0), Math.max(limit - box[axis + 2], 0));
+    return edges[side] || !shape.key ? clamp(value + edges[side] * shift[axis], 0, limit) : value;
+  });
   const [x1, y1, x2, y2] = moved.map((value) => Math.round(value * 10) / 10);
   return [Math.min(x1, x2), Math.min(y1, y2), Math.max(x1, x2), Math.max(y1, y2)];
 }

@@ -1,52 +1,64 @@
-// Beside the stage: edits that no longer fit, the video's tubes and regions, and its history.
+// Beside the stage: edits that no longer fit, the video's likely faults, tubes and regions, and its history.
 
 import { tubeColour } from "../colours.js";
-import { fill, h } from "../dom.js";
+import { fill, h, scrollWithin } from "../dom.js";
 import { edit, verdictBadge } from "../judging.js";
 import { commit, revoke } from "../session.js";
+import { faultCard, faultRow } from "./faults.js";
 
 const MAX_ROWS = 200;
 
 export class Panel {
   element = h("div.lists");
+  history = h("div.lists.history");
   #rows = new Map();
+  #fault = null; // the one that is drawn open
+  #card = {};
 
   constructor(player) {
     this.player = player;
   }
 
   draw() {
-    const { tubes, regions, misfits, history } = this.player.detail;
+    const { tubes, regions, misfits, faults, history } = this.player.detail;
     const section = (title, rows) => rows.length > 0 && [h("h3", {}, title), rows];
     const nearby = tubes.length > MAX_ROWS; // then the timeline is the way to the others
     const listed = nearby ? tubes.filter((tube) => this.#isPresent(tube)).slice(0, MAX_ROWS) : tubes;
     this.#rows = new Map([...listed.map((tube) => [tube.key, this.#tube(tube)])]);
     const tubeRows = [...this.#rows.values()];
     for (const region of regions) this.#rows.set(region.key, this.#region(region));
+    this.#fault = this.player.fault;
+    for (const fault of faults) this.#rows.set(fault.key, this.#faultElement(fault));
     fill(
       this.element,
       section(
         "Edits that no longer fit",
         misfits.map((misfit) => this.#misfit(misfit)),
       ),
+      section(
+        "Likely identity faults",
+        faults.map(({ key }) => this.#rows.get(key)),
+      ),
       section(nearby ? "Tubes in this frame" : "Tubes", tubeRows),
       section(
         "Ignored regions",
         regions.map(({ key }) => this.#rows.get(key)),
       ),
-      section("History", history.map(historyRow)),
     );
+    const actions = history.map((action) => this.#action(action));
+    fill(this.history, section("History", actions));
     this.#mark();
   }
 
   /** After a change of frame or selection. */
   update() {
-    if (this.player.detail.tubes.length > MAX_ROWS) this.draw();
+    if (this.player.detail.tubes.length > MAX_ROWS || this.#fault !== this.player.fault) this.draw();
     else this.#mark();
   }
 
   reveal(key) {
-    this.#rows.get(key)?.scrollIntoView({ block: "nearest" });
+    const row = this.#rows.get(key);
+    if (row) scrollWithin(this.element, row.offsetTop, row.offsetHeight);
   }
 
   #mark() {
@@ -59,6 +71,28 @@ export class Panel {
 
   #isPresent({ runs }) {
     return runs[0][0] <= this.player.column && this.player.column < runs.at(-1)[1];
+  }
+
+  /** The open card is kept while it is the same, so that its pictures stay. */
+  #faultElement(fault) {
+    if (fault.key !== this.#fault) return faultRow(this.player, fault);
+    const shows = JSON.stringify(fault);
+    if (shows !== this.#card.shows) this.#card = { shows, element: faultCard(this.player, fault) };
+    return this.#card.element;
+  }
+
+  #action({ id, title, videos, frames }) {
+    const { player } = this;
+    const text = videos > 1 ? `${title}, in ${videos} videos` : title;
+    const span = frames && (frames[0] === frames[1] ? `frame ${frames[0]}` : `frames ${frames.join("–")}`);
+    const goThere = () => player.seek(player.footage.columnOf(frames[0]));
+    return h(
+      "div.item.action",
+      {},
+      h("span.muted", { title: text }, text),
+      span && h("button.frames", { onclick: goThere, title: "Go there" }, span),
+      h("button", { onclick: () => revoke({ id, title }) }, "Undo"),
+    );
   }
 
   #tube(tube) {
@@ -95,14 +129,4 @@ export class Panel {
       ),
     );
   }
-}
-
-function historyRow(action) {
-  const title = action.videos > 1 ? `${action.title}, in ${action.videos} videos` : action.title;
-  return h(
-    "div.item.action",
-    {},
-    h("span.muted", { title }, title),
-    h("button", { onclick: () => revoke(action) }, "Undo"),
-  );
 }

@@ -25,12 +25,6 @@ export class Playback {
     return (this.#loading ??= this.#load().finally(() => (this.#loading = null)));
   }
 
-  /** Stops, and resolves once the frame that was last asked for is shown. */
-  settle() {
-    this.pause();
-    return this.#loading;
-  }
-
   async #load() {
     while (this.#again) {
       this.#again = false;

@@ -20,6 +20,9 @@ export class Player {
   commands = [];
   selected = new Set(); // keys of tubes, or of one region
   tool = null; // what a drag draws: "box" or "region"
+  mark = null; // the column in which a range starts. The frame on show ends it
+  fault = null; // the key of the likely identity fault that is being looked at
+  note = null; // a text, and the column that it is shown in
   column = 0; // of the frame on show
   shown = { boxes: [] };
 
@@ -37,18 +40,18 @@ export class Player {
     this.footage = new Footage(video, clock);
     this.stage = Object.assign(new Stage(detail), { onzoom: () => this.playback.seek(this.playback.wanted) });
     this.timeline = new Timeline(this);
-    this.panel = new Panel(this);
     const side = () =>
       this.stage.zoom > 1 && Math.max(detail.width, detail.height) > FITTED_SIDE ? FULL_SIDE : FITTED_SIDE;
     this.playback = new Playback(this.footage, side, (shown) => this.onframe(shown));
     attachGestures(this.stage, this);
     const controls = (this.controls = new Controls(this));
     this.commands = controls.commands;
+    this.panel = new Panel(this);
     fill(
       this.element,
-      h("div.stage", {}, this.stage.canvas, controls.problem),
+      h("div.stage", {}, this.stage.canvas, controls.problem, controls.note),
       h("div.deck", {}, controls.transport, this.timeline.element),
-      h("aside.panel", {}, controls.heading, controls.actions, this.panel.element),
+      h("aside.panel", {}, controls.heading, controls.actions, this.panel.element, this.panel.history),
     );
     if (this.options.tube) this.selected.add(this.options.tube);
     await this.show(detail, this.footage.columnOf(Number(this.options.frame ?? 0)));
@@ -65,7 +68,7 @@ export class Player {
   reopen() {
     this.pause();
     this.options.frame = this.shownFrame;
-    this.column = 0;
+    Object.assign(this, { column: 0, mark: null, note: null });
     return this.open();
   }
 
@@ -85,6 +88,16 @@ export class Player {
 
   get shownFrame() {
     return this.footage.frames[this.column];
+  }
+
+  /** The first and last column of the marked range, or null. */
+  get range() {
+    return this.mark === null ? null : [this.mark, this.playback.wanted].sort((a, b) => a - b);
+  }
+
+  toggleMark() {
+    this.mark = this.mark === null ? this.playback.wanted : null;
+    this.draw();
   }
 
   onframe(shown) {
@@ -126,19 +139,30 @@ export class Player {
     this.draw();
   }
 
-  selectedTubes() {
-    return [...this.selected].flatMap((key) => this.tubes.get(key) ?? []);
+  selectedTubes(keys = this.selected) {
+    return [...keys].flatMap((key) => this.tubes.get(key) ?? []);
   }
 
-  selectedRegion() {
-    return this.detail.regions.find(({ key }) => this.selected.has(key));
+  selectedRegion(keys = this.selected) {
+    return this.detail.regions.find(({ key }) => keys.has(key));
   }
 
   select(key, adding = false) {
     if (!adding || !this.tubes.has(key) || this.selectedRegion()) this.selected.clear();
     if (key && !this.selected.delete(key)) this.selected.add(key);
+    this.fault = null;
     this.draw();
     this.panel.reveal(key);
+    this.timeline.revealTube(key);
+  }
+
+  /** Selects the fault's two tubes, in its frame. */
+  goToFault({ key, tubes, column }) {
+    Object.assign(this, { fault: key, selected: new Set(tubes) });
+    this.draw();
+    this.panel.reveal(key);
+    this.timeline.revealTube(tubes[0]);
+    return this.seek(column);
   }
 
   goToTube(tube, adding) {

@@ -73,7 +73,7 @@ export class Stage {
   }
 }
 
-function drawShape(context, { id, verdict, name, role, region, selected }, [x, y, width, height]) {
+function drawShape(context, { id, verdict, name, role, gap, region, selected }, [x, y, width, height]) {
   const firm = role === "label" || role === "unsure";
   const colour = firm ? tubeColour(id, verdict) : role ? UNUSED : "#fff";
   if (region || role === "unsure")
@@ -89,7 +89,7 @@ function drawShape(context, { id, verdict, name, role, region, selected }, [x, y
   }
   context.setLineDash([]);
   if (region || (role && (firm || selected))) {
-    const text = region ? "ignore" : `${id ?? ""} ${REMARKS[role] ?? name}`.trim();
+    const text = region ? "ignore" : `${id ?? ""} ${gap ? "gap" : (REMARKS[role] ?? name)}`.trim();
     const top = y >= 17 ? y - 17 : y + height + 1;
     context.fillStyle = colour;
     context.fillRect(x - 1, top, context.measureText(text).width + 10, 16);

@@ -1,7 +1,7 @@
 // Time from left to right: what becomes of each frame, and below that each tube as a bar.
 
 import { DAMAGED, EXPORTED, tubeColour, UNSURE } from "../colours.js";
-import { clamp, h } from "../dom.js";
+import { clamp, count, fill, h, scrollWithin } from "../dom.js";
 import { clearCanvas, drag, makeCanvas } from "./canvas.js";
 
 const RULER = 34;
@@ -20,22 +20,26 @@ export class Timeline {
     this.ruler = makeCanvas("Frames", () => this.draw());
     this.lanes = makeCanvas("Tubes over time", () => this.draw());
     this.ruler.style.height = `${RULER}px`;
-    this.element = h("div.timeline", {}, this.ruler, h("div.lanes", {}, this.lanes));
+    this.scroller = h("div.lanes", { onscroll: () => this.countHiddenLanes() }, this.lanes);
+    this.more = h("button.more.repeats", { hidden: true, onclick: () => this.turnPage() });
+    this.element = h("div.timeline", {}, this.ruler, this.scroller, this.more);
     for (const canvas of [this.ruler, this.lanes]) {
       canvas.onpointerdown = (event) => this.press(event);
-      canvas.onwheel = (event) => (canvas === this.ruler || event.ctrlKey) && this.zoom(event);
+      canvas.onwheel = (event) => {
+        if (canvas === this.ruler || event.ctrlKey) this.zoom(event);
+      };
     }
     this.ruler.title = "Drag to scrub. Scroll to zoom.";
   }
 
-  /** Packs the tubes into as few lanes as hold them side by side, with the rejected ones below the rest. */
+  /** Packs the tubes into as few lanes as hold them side by side, the kept ones on top and the rejected last. */
   arrange(tubes) {
     const spans = tubes.map((tube) => ({ tube, start: tube.runs[0][0], stop: tube.runs.at(-1)[1] }));
     this.bars = spans.sort((a, b) => a.start - b.start);
     let lanes = 0;
-    for (const rejected of [false, true]) {
+    for (const verdict of ["keep", "doubtful", "reject"]) {
       const ends = [];
-      for (const bar of this.bars.filter(({ tube }) => (tube.verdict === "reject") === rejected)) {
+      for (const bar of this.bars.filter(({ tube }) => tube.verdict === verdict)) {
         const free = ends.findIndex((end) => end <= bar.start);
         const lane = free < 0 ? ends.length : free;
         ends[lane] = bar.stop;
@@ -44,6 +48,27 @@ export class Timeline {
       lanes += ends.length;
     }
     this.lanes.style.height = `${Math.max(lanes, MIN_LANES) * LANE}px`;
+  }
+
+  /** How many lanes are scrolled out of sight above, and below. */
+  get hiddenLanes() {
+    const { scrollTop, scrollHeight, clientHeight } = this.scroller;
+    return [scrollTop, scrollHeight - clientHeight - scrollTop].map((pixels) => Math.round(pixels / LANE));
+  }
+
+  countHiddenLanes() {
+    const [above, below] = this.hiddenLanes;
+    this.more.hidden = above + below === 0;
+    fill(this.more, below ? `↓ ${count(below, "more lane")}` : `↑ ${count(above, "more lane")}`);
+  }
+
+  turnPage() {
+    this.scroller.scrollTop = this.hiddenLanes[1] ? this.scroller.scrollTop + this.scroller.clientHeight : 0;
+  }
+
+  revealTube(key) {
+    const bar = this.bars.find(({ tube }) => tube.key === key);
+    if (bar) scrollWithin(this.scroller, bar.lane * LANE, LANE);
   }
 
   position(event) {
@@ -80,7 +105,7 @@ export class Timeline {
   }
 
   draw() {
-    const { detail, column, selected, footage } = this.player;
+    const { detail, column, selected, footage, range } = this.player;
     const [start, stop] = this.view;
     const perColumn = this.ruler.clientWidth / (stop - start);
     if (!perColumn) return;
@@ -123,8 +148,11 @@ export class Timeline {
       if (left + lanes.measureText(label).width < x(tube.runs[0][1])) lanes.fillText(label, left, top + 6.5);
       if (selected.has(tube.key)) lanes.strokeRect(x(bar.start), top - 1, x(bar.stop) - x(bar.start), LANE - 2);
     }
+    this.countHiddenLanes();
     for (const context of [ruler, lanes]) {
-      context.fillStyle = ink;
+      Object.assign(context, { fillStyle: ink, globalAlpha: 0.25 });
+      if (range) band(context, [range[0], range[1] + 1], context === ruler ? 17 : 0, context.canvas.height);
+      context.globalAlpha = 1;
       context.fillRect(x(column + 0.5) - 1, context === ruler ? 17 : 0, 2, context.canvas.height);
     }
   }

@@ -19,12 +19,16 @@ export function viewingCommands(player) {
     player.seek(key === "End" ? runs.at(-1)[1] - 1 : runs[0][0]);
   }
 
-  async function goToUnsure() {
+  let visited = null; // of the unsure runs, several of which may start in one frame
+
+  function goToUnsure() {
     const { unsure } = player.detail;
-    if (!unsure.length) return;
-    const [start] = unsure.find(([start]) => start > player.column) ?? unsure[0];
-    await player.seek(start);
-    player.select(player.shown.boxes.find(({ role }) => role === "unsure")?.key);
+    const here = player.playback.wanted;
+    const row = visited?.column === here ? visited.row : -1;
+    visited = unsure.find((run) => run.column > here || (run.column === here && run.row > row)) ?? unsure[0];
+    if (!visited) return;
+    player.select(visited.key);
+    player.seek(visited.column);
   }
 
   function selectAll() {
@@ -39,6 +43,7 @@ export function viewingCommands(player) {
 
   function escape() {
     if (player.tool) player.setTool(null);
+    else if (player.range) player.toggleMark();
     else if (player.selected.size) player.select();
     else history.back();
   }
@@ -46,7 +51,8 @@ export function viewingCommands(player) {
   const zoom = (key) => player.stage.zoomBy(ZOOM_FACTORS[key]);
   return {
     play: command(" ", "Play", () => player.togglePlay(), "Play or pause"),
-    nextUnsure: command("N", "Next unsure", goToUnsure, "Go to the next frames with an unsure box"),
+    nextUnsure: command("N", "Next unsure", goToUnsure, "Go to the next unsure box, and select it"),
+    mark: command("M", "Mark range", () => player.toggleMark(), "Start a range here, for Delete or G"),
     step: command(["ArrowLeft", "ArrowRight"], "One frame back or on", step(1)),
     leap: command(["Shift+ArrowLeft", "Shift+ArrowRight"], "Ten frames back or on", step(10)),
     end: command(["Home", "End"], "The start or end of the tube, or the video", goToEnd),
@@ -54,6 +60,6 @@ export function viewingCommands(player) {
     all: command("A", "Select every tube in this frame", selectAll),
     zoom: command(["+", "-", "0"], "Zoom in, out, or to fit (or scroll)", zoom),
     hide: command("H", "Hide or show the boxes", toggleBoxes),
-    escape: command("Escape", "Put the tool down, select nothing, or go back", escape),
+    escape: command("Escape", "Put the tool or the range down, select nothing, or go back", escape),
   };
 }

@@ -11,6 +11,8 @@ const MIN_SIDE = 48;
 
 export const middle = (tube) => tube.sightings[tube.sightings.length >> 1];
 
+export const cropColour = ({ id, verdict }) => (verdict === "keep" ? EXPORTED : tubeColour(id, verdict));
+
 export function drawCrop(tube, color, onsighting = () => {}) {
   const image = thumbnail();
   const outline = h("i", { style: { color } });
@@ -38,7 +40,7 @@ export function drawCrop(tube, color, onsighting = () => {}) {
 
 export function drawCard(element, tube, onsighting) {
   if (!tube) return fill(element, h("div.crop.gone.muted", {}, "No longer a tube"));
-  const crop = drawCrop(tube, tube.verdict === "keep" ? EXPORTED : tubeColour(tube.id, tube.verdict), onsighting);
+  const crop = drawCrop(tube, cropColour(tube), onsighting);
   crop.append(verdictBadge(tube));
   element.dataset.verdict = tube.verdict;
   const effect = tube.unsure

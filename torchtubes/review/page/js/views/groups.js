@@ -1,12 +1,12 @@
 // The groups of look-alikes from `learn`, to be named or rejected whole.
 
 import { get } from "../api.js";
-import { EXPORTED } from "../colours.js";
-import { clamp, count, fill, h, number } from "../dom.js";
+import { clamp, count, fill, h, leaves, number } from "../dom.js";
+import { classOfKey, typedClass } from "../judging.js";
 import { button, command, keyCap } from "../keys.js";
 import { link, rememberOptions } from "../route.js";
 import { commit, session } from "../session.js";
-import { drawCrop, middle } from "./card.js";
+import { cropColour, drawCrop, middle } from "./card.js";
 import { playerLink } from "./loupe.js";
 
 const COMPLETIONS = "class-names";
@@ -24,7 +24,7 @@ export class Groups {
       onCurrent((row, key) => {
         if (act(row, key)) this.choose(this.cursor + 1);
       });
-    const pick = (row, digit) => session.status.classes[digit - 1] && row.name(session.status.classes[digit - 1]);
+    const pick = (row, key) => classOfKey(key) && row.name(classOfKey(key));
     const name = command(
       "C",
       "Name",
@@ -139,11 +139,9 @@ class GroupRow {
     this.input.setAttribute("list", COMPLETIONS);
     this.input.oninput = () => (this.typed = true);
     this.input.onblur = () => this.finishTyping();
-    this.input.onkeydown = ({ key, isComposing }) => {
-      if (isComposing || !["Enter", "Escape"].includes(key)) return;
-      if (key === "Escape") this.typed = false;
-      this.input.blur();
-      if (key === "Enter") onentered();
+    this.input.onkeydown = (event) => {
+      if (event.key === "Escape" && !event.isComposing) this.typed = false;
+      if (leaves(event) && event.key === "Enter") onentered();
     };
     this.rejection = h("button", { onclick: () => this.judge(!this.group.rejected) });
     this.tubes = h("a.button", { title: "To name or reject those that do not belong" }, "Show tubes");
@@ -158,7 +156,7 @@ class GroupRow {
   }
 
   show(group, withDetector) {
-    const crops = ({ crops }) => crops.map(({ key }) => key).join();
+    const crops = ({ crops }) => crops.map(({ key, verdict }) => key + verdict).join();
     if (!this.group || crops(group) !== crops(this.group)) fill(this.crops, group.crops.map(cropLink));
     this.group = group;
     this.element.dataset.rejected = group.rejected;
@@ -166,8 +164,13 @@ class GroupRow {
     this.badge.hidden = !isDecided(group);
     this.badge.dataset.verdict = group.rejected ? "reject" : "keep";
     fill(this.badge, "✓ ", group.rejected ? "Rejected" : this.savedName);
-    const counts = [count(group.tubes, "tube"), count(group.boxes, "box"), count(group.videos, "video")];
-    fill(this.counts, counts.join(" · "), group.apart > 0 && ` · ${number(group.apart)} named or rejected singly`);
+    const counts = [
+      count(group.tubes, "tube") + (group.doubtful ? `, ${number(group.doubtful)} of them doubtful` : ""),
+      `${count(group.exported, "box")} to export`,
+      count(group.videos, "video"),
+      group.apart > 0 && `${number(group.apart)} named or rejected singly`,
+    ];
+    fill(this.counts, counts.filter(Boolean).join(" · "));
     fill(this.rejection, group.rejected ? "Restore" : "Reject");
     this.tubes.href = link("tubes", { detector: group.detector, group: group.number });
     this.input.ariaLabel = `Class of group ${group.number}`;
@@ -182,7 +185,7 @@ class GroupRow {
   }
 
   async finishTyping() {
-    const [typed, name] = [this.typed, this.input.value.trim()];
+    const [typed, name] = [this.typed, typedClass(this.input.value)];
     this.typed = false;
     if (typed && (this.saving || name !== this.savedName)) {
       const saving = (this.saving = this.name(name));
@@ -207,8 +210,10 @@ class GroupRow {
 
 const shortened = (detector) => `detector ${detector.slice(0, 8)}`;
 
-const cropLink = (tube) =>
-  h("a", { href: playerLink(tube, middle(tube)), title: tube.videoName, tabIndex: -1 }, drawCrop(tube, EXPORTED));
+function cropLink(tube) {
+  const place = { href: playerLink(tube, middle(tube)), title: tube.videoName, tabIndex: -1 };
+  return h("a", { ...place, dataset: { verdict: tube.verdict } }, drawCrop(tube, cropColour(tube)));
+}
 
 function goneLine({ detector, number, name, rejected }) {
   const deeds = [name && `named ${name}`, rejected && "rejected"].filter(Boolean).join(" and ");

@@ -1,6 +1,6 @@
 // Beside the grid: the whole frame around one tube, where an object that has no box can be seen.
 
-import { stillUrl, get } from "../api.js";
+import { get, request, stillUrl } from "../api.js";
 import { count, fill, h } from "../dom.js";
 import { verdictBadge } from "../judging.js";
 import { keyCap } from "../keys.js";
@@ -27,11 +27,15 @@ export class Loupe {
   }
 
   async #draw({ tube, sighting }) {
-    if (!tube || !this.element.offsetParent) return fill(this.element); // a narrow window has no room for it
+    if (!tube || !this.element.offsetParent) return fill(this.element);
     const image = h("img", { src: stillUrl(tube.video, sighting.frame, 960), alt: "" });
     const decoded = image.decode().then(
       () => "",
-      async () => (await fetch(image.src)).text(),
+      () =>
+        request(image.src).then(
+          () => "",
+          ({ message }) => message,
+        ),
     );
     const [boxes, problem] = await Promise.all([
       get("frame-boxes", { video: tube.video, frame: sighting.frame }),

@@ -15,6 +15,7 @@ const STATES = {
   damaged: "Damaged",
   empty: "Gave nothing",
 };
+const BADGES = { ...STATES, missing: "Video missing" }; // which is known only of the rows that are shown
 
 export class Overview {
   commands = [];
@@ -52,7 +53,7 @@ export class Overview {
     const bars = classes.map(({ name, boxes }) =>
       h(
         "a.bar",
-        { href: link("tubes", { search: name, show: "keep" }) },
+        { href: link("tubes", { name, show: "keep" }) },
         h("span", {}, name),
         h("div", {}, h("i", { style: { width: `${(100 * boxes) / most}%` } })),
         h("span.muted", {}, number(boxes)),
@@ -87,16 +88,17 @@ export class Overview {
 }
 
 function videoRow(video) {
-  const flags = video.states.map((state) => h("span.badge", { dataset: { state } }, STATES[state]));
+  const flags = video.states.map((state) => h("span.badge", { dataset: { state } }, BADGES[state]));
   const title = h("div.row", {}, h("b", {}, video.name), flags);
   if (video.error) return h("div.video", {}, h("div.poster"), h("div", {}, title, h("p.muted", {}, video.error)));
   const part = (kind, frames) => h(`i.${kind}`, { style: { width: `${(100 * frames) / video.frames}%` } });
-  const poster = thumbnail(stillUrl(video.video, video.poster, 240));
+  const poster = !video.missing && thumbnail(stillUrl(video.video, video.poster, 240));
+  const holds = `${count(video.tubes, "tube")} · ${video.classes.join(", ") || "no labels"}`;
   return h(
     "a.video",
     { href: link("video", { video: video.video }) },
     h("div.poster", {}, poster),
-    h("div", {}, title, h("p.muted", {}, `${count(video.tubes, "tube")} · ${video.classes.join(", ") || "no labels"}`)),
+    h("div", {}, title, h("p.muted", {}, holds), video.missing && h("p.muted", {}, video.missing)),
     h(
       "div",
       {},

@@ -34,16 +34,18 @@ export class TubeGrid {
   selected = new Set(); // places in the list
   cursor = 0;
   anchor = 0;
+  clicked = false; // whether the cursor is on a card that was clicked, and so looks selected
+  relisting = null; // resolves once the list for a new search or menu choice is shown
 
   constructor(options) {
     this.options = { search: "", show: "all", sort: "effect", ...options };
     const judging = judgingCommands(
-      () => this.targets(),
-      () => this.advance(),
+      () => this.selection(),
+      () => this.onceListed(() => this.advance()),
     );
+    const waiting = (each) => ({ ...each, run: (key) => this.onceListed(() => each.run(key)) });
     const all = command(["A", "Ctrl+A"], "Select all", () => this.selectWhere(() => true), "Select every listed tube");
-    this.commands = [
-      ...Object.values(judging),
+    const selecting = [
       command(["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"], "Move", (key) => this.step(key)),
       command(
         ["Left", "Right", "Up", "Down"].map((way) => `Shift+Arrow${way}`),
@@ -58,10 +60,11 @@ export class TubeGrid {
       command("Escape", "Select nothing", () => this.selectWhere(() => false)),
       command("Enter", "Open the tube in its video", () => this.openPlayer()),
     ];
+    this.commands = [...Object.values(judging), ...selecting.map(waiting)];
     const option = (name) => (value) => {
       this.options[name] = value;
       rememberOptions("tubes", this.options);
-      this.open();
+      this.listAgain();
     };
     this.grid = h("div.cards", { role: "listbox", ariaMultiSelectable: "true", ariaLabel: "Tubes" });
     this.scroller = new Scroller(this.grid);
@@ -71,10 +74,14 @@ export class TubeGrid {
     const group =
       options.detector &&
       h("a.button.filter", { href: link("tubes"), title: "Show every group's tubes" }, `Group ${options.group} ×`);
+    const name =
+      options.name &&
+      h("a.button.filter", { href: link("tubes"), title: "Show every class's tubes" }, `Class ${options.name} ×`);
     const toolbar = h(
       "div.toolbar",
       {},
       group,
+      name,
       searchBox("Video or class", this.options.search, option("search")),
       menu("Show", SHOW, this.options.show, option("show")),
       menu("Order", SORT, this.options.sort, option("sort")),
@@ -83,7 +90,7 @@ export class TubeGrid {
       h(
         "div.row.push",
         {},
-        [all, judging.keep, judging.doubt, judging.reject, judging.name].map((each) => button(each)),
+        [waiting(all), judging.keep, judging.doubt, judging.reject, judging.name].map((each) => button(each)),
       ),
     );
     this.element = h("section.view", {}, toolbar, h("div.split", {}, this.scroller.element, this.loupe.element));
@@ -93,7 +100,8 @@ export class TubeGrid {
     const asked = (this.asked = Symbol());
     const { tubes, total, complete } = await get("tubes", this.options);
     if (asked !== this.asked) return;
-    Object.assign(this, { listed: [], selected: new Set(), cursor: 0, anchor: 0, total, complete, touched: false });
+    Object.assign(this, { listed: [], selected: new Set(), cursor: 0, anchor: 0, total, complete });
+    Object.assign(this, { touched: false, clicked: false });
     this.relist.hidden = complete;
     await this.scroller.show((offset) => this.makeCards(tubes, offset), "No tube matches.");
     if (asked !== this.asked) return;
@@ -101,13 +109,27 @@ export class TubeGrid {
     this.mark();
   }
 
+  /** Keys that are pressed meanwhile mean the new list, and never the one that is still on show. */
+  listAgain() {
+    this.listed = [];
+    const listing = this.open().finally(() => this.relisting === shown && (this.relisting = null));
+    const shown = (this.relisting = Promise.allSettled([listing]));
+    return listing;
+  }
+
+  onceListed(job) {
+    return this.relisting ? this.relisting.then(job) : job();
+  }
+
   async makeCards(tubes, offset) {
     const cards = await post("cards", { tubes: tubes.slice(offset, offset + BATCH) });
     return cards.map((card, index) => {
       const place = offset + index;
       const element = h("div.card", { role: "option", ariaSelected: this.selected.has(place) });
-      element.onclick = (event) =>
+      element.onclick = (event) => {
         this.choose(place, { range: event.shiftKey, toggle: event.ctrlKey || event.metaKey });
+        this.clicked = !(event.shiftKey || event.ctrlKey || event.metaKey);
+      };
       element.ondblclick = () => this.openPlayer();
       return this.draw(element, card);
     });
@@ -119,6 +141,8 @@ export class TubeGrid {
   }
 
   async refresh() {
+    await this.relisting;
+    if (!this.listed.length && this.grid.children.length) return this.open(); // the last listing failed
     const unused = !this.touched && !this.scroller.element.scrollTop;
     if (!this.complete && unused && (!this.listed.length || !session.status.unread)) return this.open();
     const [listed, elements] = [this.listed, [...this.grid.children]];
@@ -128,6 +152,11 @@ export class TubeGrid {
       if (JSON.stringify(card) !== JSON.stringify(elements[place].card)) this.draw(elements[place], card);
     });
     this.mark();
+  }
+
+  selection() {
+    const tubes = this.onceListed(() => this.targets());
+    return tubes.length === 0 ? null : () => tubes;
   }
 
   targets() {
@@ -157,19 +186,19 @@ export class TubeGrid {
       const [first, last] = [this.anchor, this.cursor].sort((a, b) => a - b);
       this.selected = new Set(Array.from({ length: last - first + 1 }, (_, index) => first + index));
     } else {
-      if (toggle && !this.selected.size && this.touched && before !== this.cursor) this.selected.add(before);
+      if (toggle && this.clicked && before !== this.cursor) this.selected.add(before);
       if (toggle && !this.selected.delete(this.cursor)) this.selected.add(this.cursor);
       if (!toggle && !passing) this.selected.clear();
       this.anchor = this.cursor;
     }
-    this.touched = true;
+    Object.assign(this, { touched: true, clicked: false });
     this.mark();
     this.grid.children[this.cursor].scrollIntoView({ block: "nearest" });
   }
 
   selectWhere(wanted) {
     this.selected = new Set(this.listed.flatMap((tube, place) => (wanted(tube) ? [place] : [])));
-    this.touched = true;
+    Object.assign(this, { touched: true, clicked: false });
     this.mark();
   }
 
