@@ -103,7 +103,9 @@ def test_no_key_or_click_makes_an_edit_that_was_not_meant(page, serve, tmp_path)
     for name, given in ("fox-den", "hen"), ("a", "fox"):  # not in the order in which a new server reads them
         video, key, _ = keys_of(results, name)
         save(results, Name(video=video, target=key, name=given))
+    page.set_viewport_size({"width": 400, "height": 700})
     open_grid(page, serve(results), 4)
+    expect(page.locator(".loupe .picture")).to_be_in_viewport(ratio=1)
 
     page.click("[type=search]")
     press(page, "Tab", "ArrowDown", "k", "k")
@@ -118,8 +120,6 @@ def test_no_key_or_click_makes_an_edit_that_was_not_meant(page, serve, tmp_path)
     expect(page.locator(".tally")).to_have_text("4 tubes · 1 selected")
     assert len((results / FILE_NAME).read_text().splitlines()) == 2 + 4
 
-    page.set_viewport_size({"width": 400, "height": 700})
-    expect(page.locator(".loupe .picture")).to_be_in_viewport(ratio=1)
     page.click("nav >> text=Overview")
     page.click(".bar:has-text('fox')")
     expect(page.locator(".class")).to_have_text(["fox"])

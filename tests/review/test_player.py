@@ -91,7 +91,7 @@ def test_identity_faults_are_listed_and_each_is_settled_by_one_key(page, serve, 
         expect(page.locator(".fault b")).to_have_text(question)
         press(page, key)
     wait_for_save(page, "Leave tubes 3 and 5")
-    expect(page.locator(".question, .fault")).to_have_count(0)
+    expect(page.locator(".question, .fault b")).to_have_count(0)
     found = {tube_id: boxes for (_, tube_id), (_, boxes) in exported(results).items()}
     assert (found[1], found[2], list(found[3]), list(found[5])) == (right, left, [0, 1, 3, 4, 5, 6], [8, 9])
 

@@ -27,7 +27,7 @@ class _Fault(NamedTuple):
     key: str  # from its frames and boxes, so that it outlasts edits elsewhere in its tubes
     column: int
     rows: tuple[int, int]
-    evidence: list[list[int]]  # for each object as the tubes would have it afterwards, places of its boxes
+    evidence: list[list[int]]  # for each tube that a yes would make, the places of a box before and of one after
 
 
 class _Paths:
@@ -113,7 +113,7 @@ def _ends_near_starts(paths: _Paths, max_gap: int, settled: set[str], parted: se
         if rows not in parted and (key := paths.key(end, start)) not in settled:
             used_ends.add(end)
             used_starts.add(start)
-            shown = [max(end - _SPAN, int(paths.first[end])), end, start, min(start + _SPAN, int(paths.last[start]))]
+            shown = [max(end - _CLEAR, int(paths.first[end])), min(start + _CLEAR, int(paths.last[start]))]
             faults.append(_Fault("join", key, int(columns[start]), rows, [shown]))
     return faults
 
@@ -140,7 +140,7 @@ def _doubtful_crossings(paths: _Paths, settled: set[str]) -> list[_Fault]:
     gain = gain.nan_to_num(-torch.inf)  # one ends just as the other starts, or both do
     best = best_of_each(crossings, gain)
     # A person judges by boxes well clear of the crossing. Each row is a tube's way in, and the other's way out.
-    evidence = torch.stack([paths.along(before, -_SPAN), before, after.flip(0), paths.along(after, _SPAN).flip(0)], 2)
+    evidence = torch.stack([paths.along(before, -_SPAN), paths.along(after, _SPAN).flip(0)], 2)
     is_shown = arrives & leaves.flip(0)
     faults = []
     for place, first in torch.stack([best, begins.nonzero()[:, 0]], 1)[gain[best] > -_SWAP_MARGIN].tolist():

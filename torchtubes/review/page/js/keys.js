@@ -41,7 +41,12 @@ export const keyCap = (key) =>
   );
 
 export const button = ({ keys, label, run, hint }, properties = {}) =>
-  h("button", { onclick: () => run(keys[0]), title: hint, ...properties }, label, keyCap(keys[0]));
+  h(
+    "button",
+    { onclick: () => run(keys[0]), title: hint, ...properties },
+    label,
+    keyCap(keys[0].replace("Shift+", "⇧")),
+  );
 
 export function showKeys(commands) {
   const caps = (keys) => (keys.length > 4 ? [keyCap(keys[0]), "to", keyCap(keys.at(-1))] : keys.map(keyCap));

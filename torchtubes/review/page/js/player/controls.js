@@ -4,7 +4,7 @@ import { count, fill, h } from "../dom.js";
 import { judgingCommands } from "../judging.js";
 import { button, command } from "../keys.js";
 import { correctingCommands } from "./correcting.js";
-import { faultCommands } from "./faults.js";
+import { FaultCard, faultCommands } from "./faults.js";
 import { viewingCommands } from "./viewing.js";
 
 const FATES = {
@@ -27,13 +27,14 @@ export class Controls {
       const keys = new Set(player.selected);
       return keys.size && !player.selectedRegion() ? () => player.selectedTubes(keys) : null;
     });
-    this.faults = faultCommands(player);
+    const faults = faultCommands(player);
+    this.faultCard = new FaultCard(player, faults);
     const [correcting, viewing] = [correctingCommands(player), viewingCommands(player)];
     const tools = {
       box: command("B", "Draw box", () => player.setTool("box"), "Draw a box on a missed object, and have it followed"),
       region: command("I", "Ignore region", () => player.setTool("region"), "Draw a region to ignore"),
     };
-    this.commands = [judging, correcting, tools, this.faults, viewing].flatMap(Object.values);
+    this.commands = [judging, correcting, tools, faults, viewing].flatMap(Object.values);
 
     const usable = () => player.selectedTubes().length > 0;
     const verdicts = [judging.keep, judging.doubt, judging.reject, judging.name].map((each) => ({ ...each, usable }));
@@ -42,7 +43,7 @@ export class Controls {
     this.playButton = button(viewing.play, { className: "play" });
     this.markButton = button(viewing.mark);
     this.actions = h("div.actions", {}, [...this.buttons.keys()], this.markButton);
-    const onwards = [this.faults.next, viewing.nextUnsure].map((each) => button(each, { className: "repeats" }));
+    const onwards = [faults.next, viewing.nextUnsure].map((each) => button(each, { className: "repeats" }));
     this.buttons.set(onwards[0], () => player.detail.faults.length > 0);
     this.buttons.set(onwards[1], () => player.detail.unsure.length > 0);
     const toolRow = h("div.row.push", {}, onwards, this.toolButtons);
@@ -60,6 +61,7 @@ export class Controls {
     fill(this.problem, shown.error?.message);
     const marked = range && `Range: frames ${range.map((end) => footage.frames[end]).join(" to ")}`;
     fill(this.note, marked || (note?.column === column && note.text));
+    this.faultCard.draw();
     this.markButton.ariaPressed = Boolean(range);
     this.playButton.firstChild.data = playback.playing ? "Pause" : "Play";
     for (const [element, usable] of this.buttons) element.disabled = !usable();

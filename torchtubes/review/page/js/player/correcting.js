@@ -70,7 +70,7 @@ export function correctingCommands(player) {
       plan: forEach("Trim", "erase", (tube, { frame }) => ({ first: frame + 1, last: tube.last })),
       change: ({ frame }) => ["End a region", { last: frame }],
     }),
-    following("Shift+F", "Back", "Follow the tube back from its start", true),
+    following("Shift+F", "Follow back", "Follow the tube back from its start", true),
     following("F", "Follow", "Follow the tube on from its end", false),
     correction("S", "Split", "Split: a new tube starts in this frame", {
       applies: startsEarlier,

@@ -1,6 +1,6 @@
 // The likely identity faults of a video: going through them, and settling each with one key.
 
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { edit } from "../judging.js";
 import { button, command } from "../keys.js";
 import { commitPlanned } from "../session.js";
@@ -58,17 +58,29 @@ export const faultRow = (player, fault) =>
     h("span.muted", {}, `frame ${player.footage.frames[fault.column]}`),
   );
 
-/** Each row of pictures is a tube as it would be after a yes. */
-export function faultCard(player, fault) {
-  const { video, width, height } = player.detail;
-  const crop = (sighting) =>
-    h("div.muted", {}, drawCrop({ video, width, height, sightings: [sighting] }, "#fff"), sighting.frame);
-  const { mend, leave } = player.controls.faults;
-  return h(
-    "div.fault",
-    {},
-    h("p", {}, h("b", {}, question(player, fault)), " Yes, if each row shows one object."),
-    fault.evidence.map((sightings) => h("div.crops", {}, sightings.map(crop))),
-    h("div.row", {}, button(mend), button(leave)),
-  );
+/** The fault that is being looked at. Each row of pictures is a tube as it would be after a yes. */
+export class FaultCard {
+  element = h("aside.fault");
+  #shows;
+
+  constructor(player, commands) {
+    Object.assign(this, { player, commands });
+  }
+
+  draw() {
+    const { player, commands } = this;
+    const { video, width, height, faults } = player.detail;
+    const fault = faults.find(({ key }) => key === player.fault);
+    if (JSON.stringify(fault) === this.#shows) return; // its pictures stay
+    this.#shows = JSON.stringify(fault);
+    if (!fault) return fill(this.element);
+    const crop = (sighting) =>
+      h("div.muted", {}, drawCrop({ video, width, height, sightings: [sighting] }, "#fff"), `frame ${sighting.frame}`);
+    fill(
+      this.element,
+      h("p", {}, h("b", {}, question(player, fault)), " Yes, if each row shows one object."),
+      h("div.row", {}, button(commands.mend), button(commands.leave)),
+      fault.evidence.map((sightings) => h("div.crops", {}, sightings.map(crop))),
+    );
+  }
 }

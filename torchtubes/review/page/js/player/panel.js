@@ -4,7 +4,7 @@ import { tubeColour } from "../colours.js";
 import { fill, h, scrollWithin } from "../dom.js";
 import { edit, verdictBadge } from "../judging.js";
 import { commit, revoke } from "../session.js";
-import { faultCard, faultRow } from "./faults.js";
+import { faultRow } from "./faults.js";
 
 const MAX_ROWS = 200;
 
@@ -12,8 +12,6 @@ export class Panel {
   element = h("div.lists");
   history = h("div.lists.history");
   #rows = new Map();
-  #fault = null; // the one that is drawn open
-  #card = {};
 
   constructor(player) {
     this.player = player;
@@ -27,8 +25,7 @@ export class Panel {
     this.#rows = new Map([...listed.map((tube) => [tube.key, this.#tube(tube)])]);
     const tubeRows = [...this.#rows.values()];
     for (const region of regions) this.#rows.set(region.key, this.#region(region));
-    this.#fault = this.player.fault;
-    for (const fault of faults) this.#rows.set(fault.key, this.#faultElement(fault));
+    for (const fault of faults) this.#rows.set(fault.key, faultRow(this.player, fault));
     fill(
       this.element,
       section(
@@ -52,7 +49,7 @@ export class Panel {
 
   /** After a change of frame or selection. */
   update() {
-    if (this.player.detail.tubes.length > MAX_ROWS || this.#fault !== this.player.fault) this.draw();
+    if (this.player.detail.tubes.length > MAX_ROWS) this.draw();
     else this.#mark();
   }
 
@@ -62,7 +59,7 @@ export class Panel {
   }
 
   #mark() {
-    for (const [key, row] of this.#rows) row.ariaPressed = this.player.selected.has(key);
+    for (const [key, row] of this.#rows) row.ariaPressed = this.player.selected.has(key) || key === this.player.fault;
     for (const tube of this.player.detail.tubes)
       this.#rows.get(tube.key)?.classList.toggle("absent", !this.#isPresent(tube));
     for (const button of this.element.querySelectorAll(".heir"))
@@ -71,14 +68,6 @@ export class Panel {
 
   #isPresent({ runs }) {
     return runs[0][0] <= this.player.column && this.player.column < runs.at(-1)[1];
-  }
-
-  /** The open card is kept while it is the same, so that its pictures stay. */
-  #faultElement(fault) {
-    if (fault.key !== this.#fault) return faultRow(this.player, fault);
-    const shows = JSON.stringify(fault);
-    if (shows !== this.#card.shows) this.#card = { shows, element: faultCard(this.player, fault) };
-    return this.#card.element;
   }
 
   #action({ id, title, videos, frames }) {

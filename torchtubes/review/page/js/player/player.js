@@ -40,16 +40,17 @@ export class Player {
     this.footage = new Footage(video, clock);
     this.stage = Object.assign(new Stage(detail), { onzoom: () => this.playback.seek(this.playback.wanted) });
     this.timeline = new Timeline(this);
+    this.panel = new Panel(this);
     const side = () =>
       this.stage.zoom > 1 && Math.max(detail.width, detail.height) > FITTED_SIDE ? FULL_SIDE : FITTED_SIDE;
     this.playback = new Playback(this.footage, side, (shown) => this.onframe(shown));
     attachGestures(this.stage, this);
     const controls = (this.controls = new Controls(this));
     this.commands = controls.commands;
-    this.panel = new Panel(this);
     fill(
       this.element,
       h("div.stage", {}, this.stage.canvas, controls.problem, controls.note),
+      controls.faultCard.element,
       h("div.deck", {}, controls.transport, this.timeline.element),
       h("aside.panel", {}, controls.heading, controls.actions, this.panel.element, this.panel.history),
     );

@@ -27,7 +27,7 @@ export class Loupe {
   }
 
   async #draw({ tube, sighting }) {
-    if (!tube || !this.element.offsetParent) return fill(this.element);
+    if (!tube || !this.element.isConnected) return fill(this.element);
     const image = h("img", { src: stillUrl(tube.video, sighting.frame, 960), alt: "" });
     const decoded = image.decode().then(
       () => "",
