@@ -11,7 +11,7 @@ LAYERS = [
     "__main__ cli",
     "__init__ api demo bench batch",
     "training export evaluation review viz",
-    "learning",
+    "learning masks",
     "extraction discovery",
     "annotations",
     "streaming",

@@ -5,8 +5,10 @@ import torch
 from made_results import FRAMES, make_tubes, tube, walker, write_result
 from numbered_clips import pictures
 from PIL import Image, ImageColor
+from red_segmenter import use_red_segmenter, write_rings
 
 from torchtubes import TubeExtractor, Tubes
+from torchtubes.cli import main
 from torchtubes.demo.scene import SceneObject, make_scene
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
@@ -42,6 +44,14 @@ def test_a_trail_is_as_long_as_asked_and_does_not_cross_a_gap():
     assert halfway_after == [False, False, True, False, False, False, True]
     with pytest.raises(InputError, match="0 seconds or more"):
         Extras(trail_seconds=-1)
+
+
+def test_a_mask_is_tinted_and_its_hole_is_not(tmp_path, monkeypatch):
+    use_red_segmenter(monkeypatch)
+    with pytest.raises(SystemExit, match="0"):
+        main(["render", str(results := write_rings(tmp_path)), "--masks", "--trails", "1"])
+    first = next(open_video(results / "a.tubes.mp4").chunks(1)).frames[0]
+    assert first[1, 56, 12] > 80 and first[1, 48, 12] < 40  # the lower tube is cyan, on a red ring
 
 
 def test_odd_size_from_memory(tmp_path, device):

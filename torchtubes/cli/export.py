@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from torchtubes.cli import options
+from torchtubes.cli import mask_options, options
 
 
 def export(
@@ -27,6 +27,10 @@ def export(
     review: options.Review = None,
     video_root: options.VideoRoot = None,
     workers: options.Workers = None,
+    masks: Annotated[bool, typer.Option("--masks", help="Give each box its object's mask.")] = False,
+    segmenter: mask_options.Segmenter = "sam2-tiny",
+    weights: options.Weights = None,
+    device: options.Device = None,
 ) -> None:
     """Write the kept tubes as a dataset: COCO, YOLO, MOTChallenge or crops. Or as tables of positions: csv."""
     from torchtubes.export import export_dataset
@@ -48,6 +52,10 @@ def export(
         review=review,
         video_root=video_root,
         workers=workers,
+        masks=masks,
+        segmenter=segmenter,
+        weights=weights,
+        device=device,
     )
     typer.echo(f"{out}: {summary}")
     for name, error in summary.failures.items():

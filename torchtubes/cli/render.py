@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from torchtubes.cli import options
+from torchtubes.cli import mask_options, options
 
 
 def render(
@@ -19,17 +19,19 @@ def render(
         float, typer.Option(metavar="SECONDS", help="Also draw where each kept tube has been for this long.")
     ] = 0,
     video_root: options.VideoRoot = None,
+    masks: Annotated[bool, typer.Option("--masks", help="Also tint each kept object's mask.")] = False,
+    segmenter: mask_options.Segmenter = "sam2-tiny",
+    weights: options.Weights = None,
+    device: options.Device = None,
 ) -> None:
     """Draw each result's boxes, as an MP4 and a contact sheet."""
     from torchtubes.io.results import folder_of
+    from torchtubes.masks.masker import Masker
     from torchtubes.viz.render import render_folder
 
+    out = out or folder_of(results)
+    masker = Masker(segmenter, weights=weights, device=device, folder=out) if masks else None
     for path in render_folder(
-        results,
-        out or folder_of(results),
-        all_tubes=all_tubes,
-        explain=explain,
-        trail_seconds=trails,
-        video_root=video_root,
+        results, out, all_tubes=all_tubes, explain=explain, trail_seconds=trails, masker=masker, video_root=video_root
     ):
         typer.echo(path)

@@ -43,21 +43,10 @@ def evaluate_folder(
         no_precision: clips in which not every moving object is annotated, to leave out of precision.
         iou, every_frame: as for :func:`score_tubes`.
     """
-    root = Path(truth)
-    if not root.exists():
-        raise InputError(f"The truth {root} does not exist.")
     paths = {result_name(path, results): path for path in find_results(results)}
     if unknown := sorted(set(no_precision) - paths.keys()):
         raise InputError(f"{results} has no result called {unknown[0]!r} to leave out of precision.")
-    sources = {name: source for name in paths if (source := _find_truth(root, name, paths))}
-    if not sources and len(paths) == 1 and (root.is_file() or _has_images(root)):
-        sources = dict.fromkeys(paths, root)
-    if not sources:
-        example = next(iter(paths))
-        raise InputError(
-            f"No result has truth in {root}. Expected, say, {example}.txt or a folder of masks {example}/."
-        )
-
+    sources = find_truths(Path(truth), paths)
     clips, notes = {}, [f"{name} has no truth and is not scored." for name in paths if name not in sources]
     for name, source in sources.items():
         tubes, true = Tubes.load(paths[name]), read_truth(source)
@@ -72,6 +61,21 @@ def evaluate_folder(
         if (name := result_name(failure, results).removesuffix(FAILURE_SUFFIX)) not in paths:
             notes.append(f"{name} failed in extraction and is not scored.")
     return Evaluation(clips, notes)
+
+
+def find_truths(root: Path, names: Collection[str]) -> dict[str, Path]:
+    """The truth of each of the results that has one."""
+    if not root.exists():
+        raise InputError(f"The truth {root} does not exist.")
+    sources = {name: source for name in names if (source := _find_truth(root, name, names))}
+    if not sources and len(names) == 1 and (root.is_file() or _has_images(root)):
+        sources = dict.fromkeys(names, root)
+    if not sources:
+        example = next(iter(names))
+        raise InputError(
+            f"No result has truth in {root}. Expected, say, {example}.txt or a folder of masks {example}/."
+        )
+    return sources
 
 
 def _find_truth(root: Path, name: str, others: Collection[str]) -> Path | None:

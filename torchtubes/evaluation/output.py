@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
@@ -12,6 +12,9 @@ from torchtubes.atomic import atomic_path
 from torchtubes.evaluation.charts import calibration_chart, overlap_chart
 from torchtubes.evaluation.folder import Evaluation
 from torchtubes.evaluation.metrics import Scores, mean_over_clips
+
+if TYPE_CHECKING:
+    from torchtubes.evaluation.masks import MaskEvaluation
 
 _TUBE_COUNTS = {"1": 1, "4": 4, "10": 10, "all": None}
 
@@ -43,11 +46,28 @@ def as_table(evaluation: Evaluation) -> str:
         ["clip", *counts, *counts, "precision", "recall", "F1", "IoU>0.5", "error px", "IDF1", "HOTA"],
     ]
     clips = [(name, measures(scores)) for name, scores in evaluation.clips.items()]
-    for name, figures in (*clips, ("mean", mean_measures(evaluation)), ("overall", measures(evaluation.overall))):
+    totals = ("mean", mean_measures(evaluation)), ("overall", measures(evaluation.overall))
+    return _aligned(rows, [*clips, *totals], evaluation.notes)
+
+
+def masks_as_table(evaluation: "MaskEvaluation") -> str:
+    rows = [(name, scores._asdict()) for name, scores in (*evaluation.clips.items(), ("mean", evaluation.mean))]
+    return _aligned([["clip", "J", "F", "tube J"]], rows, evaluation.notes)
+
+
+def masks_as_json(evaluation: "MaskEvaluation") -> str:
+    clips = {name: _rounded(scores._asdict()) for name, scores in evaluation.clips.items()}
+    document = {"mean": _rounded(evaluation.mean._asdict()), "clips": clips, "notes": evaluation.notes}
+    return json.dumps(document, indent=2, allow_nan=False)
+
+
+def _aligned(heading: list[list[str]], named: list[tuple[str, dict[str, float]]], notes: list[str]) -> str:
+    rows = [*heading]
+    for name, figures in named:
         rows.append([name, *("-" if math.isnan(value) else f"{value:.3f}" for value in figures.values())])
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in rows)
-    return "\n".join(["  ".join(row).rstrip() for row in padded] + evaluation.notes)
+    return "\n".join(["  ".join(row).rstrip() for row in padded] + notes)
 
 
 def as_json(evaluation: Evaluation) -> str:
@@ -79,6 +99,14 @@ def save_evaluation(evaluation: Evaluation, folder: Path) -> list[Path]:
         folder / "evaluation.svg": as_svg(evaluation),
         folder / "calibration.svg": calibration_chart(evaluation.overall.calibration()),
     }
+    return _save(files)
+
+
+def save_mask_evaluation(evaluation: "MaskEvaluation", folder: Path) -> list[Path]:
+    return _save({folder / "mask-evaluation.json": masks_as_json(evaluation)})
+
+
+def _save(files: dict[Path, str]) -> list[Path]:
     for path, text in files.items():
         with atomic_path(path) as temporary:
             temporary.write_text(text + "\n", encoding="utf-8")

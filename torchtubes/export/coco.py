@@ -14,6 +14,8 @@ from torchtubes.errors import InputError
 from torchtubes.export.bundle import Bundle, Label, LabelledImage
 from torchtubes.export.format import Format, Picture, boxes_by_frame, digest, unsure_by_frame, whole_frames
 from torchtubes.export.names import frame_stem
+from torchtubes.masks.mask import Mask
+from torchtubes.masks.polygons import polygons
 from torchtubes.schema import check_document
 from torchtubes.version import __version__
 
@@ -87,11 +89,18 @@ class Coco(Format):
                     plain["images"].append(_Row(json.dumps({"id": image_id, "file_name": file, **place}), video.split))
                 for box in boxes:
                     scores = {"score": round(box.score, 4), "box_score": round(box.box_score, 4)}
-                    add("annotations", image_id=image_id, **track_fields[box.tube_id], **_shape(box[:4], 0), **scores)
+                    mask = self.mask(video, frame, box.tube_id)
+                    shape = _shape(box[:4], 0) | (_segmentation(mask) if mask else {})
+                    add("annotations", image_id=image_id, **track_fields[box.tube_id], **shape, **scores)
                 # COCO's evaluation honours a crowd only for its own category.
                 for region, category in product(unsure.get(frame, []), range(1, len(self.classes) + 1)):
                     ids = {"image_id": image_id, "video_id": video_id, "category_id": category}
-                    add("annotations", False, **ids, **_shape(region, 1))
+                    add(
+                        "annotations",
+                        False,
+                        **ids,
+                        **_shape(region, 1) | ({} if self.masks is None else _filled(region)),
+                    )
         return plain, complete
 
 
@@ -110,6 +119,17 @@ def _shape(box: Sequence[float], iscrowd: int) -> dict[str, Any]:
         "iscrowd": iscrowd,
         "segmentation": [],
     }
+
+
+def _segmentation(mask: Mask) -> dict[str, Any]:
+    """pycocotools cannot draw an empty list, so a mask that others have covered is a polygon of no area."""
+    pieces = [piece.ravel().tolist() for piece in polygons(mask)] or [[*mask.window[:2]] * 3]
+    return {"segmentation": pieces, "area": int(mask.pixels.sum())}
+
+
+def _filled(box: Sequence[float]) -> dict[str, Any]:
+    x1, y1, x2, y2 = (round(value, 2) for value in box)
+    return {"segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]]}
 
 
 class _Image(BaseModel):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.painting import Painting
+from torchtubes.masks.mask import Mask, VideoMasks
 
 Crop = tuple[int, int, int, int]  # xyxy
 
@@ -15,10 +16,12 @@ class Picture(NamedTuple):
     frame: int
     crop: Crop | None = None
     painting: Painting = Painting()
+    alpha: Mask | None = None  # over the crop, which is then a PNG
 
     def recipe(self, content: str) -> str:
         """Changes when the picture's pixels do. That of an unpainted picture is the same in every release's record."""
-        return f"{content} {self.frame} {self.crop}" + (f" {tuple(self.painting)}" if self.painting.hidden else "")
+        painting = f" {tuple(self.painting)}" if self.painting.hidden else ""
+        return f"{content} {self.frame} {self.crop}{painting}" + (f" {digest(self.alpha.packed)}" if self.alpha else "")
 
 
 class Box(NamedTuple):
@@ -38,9 +41,13 @@ class Format:
     index_files: tuple[str, ...] = ()  # every path that ``index`` can return
     caches: tuple[str, ...] = ()  # what trainers derive from the labels, and would not notice is out of date
 
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(self, classes: list[str], masks: dict[str, VideoMasks] | None = None) -> None:
         self.classes = classes
+        self.masks = masks  # by the name of the video, or None for boxes alone
         self.class_index = {name: index for index, name in enumerate(classes)}
+
+    def mask(self, video: LabelledVideo, frame: int, tube_id: int) -> Mask | None:
+        return None if self.masks is None else self.masks[video.name][frame][tube_id]
 
     def arrange(self, videos: list[LabelledVideo]) -> list[LabelledVideo]:
         """The videos, split further if the format needs that."""

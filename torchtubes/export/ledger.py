@@ -53,7 +53,7 @@ class Ledger:
                 )
         for name, key in recorded.items():
             path = self.out / name
-            if plan.get(name) != key and path.suffix != ".jpg" and path.exists() and digest(path.read_bytes()) != key:
+            if plan.get(name) != key and _is_text(path) and path.exists() and digest(path.read_bytes()) != key:
                 raise InputError(
                     f"{path} was edited after the last export, and this one would replace it. "
                     "Move it, or choose another --out."
@@ -84,7 +84,7 @@ class Ledger:
 
     def _retire(self, name: str, key: str) -> None:
         path = self.out / name
-        if path.suffix == ".jpg" and path.exists():
+        if not _is_text(path) and path.exists():
             self._aside.mkdir(exist_ok=True)
             path.replace(self._aside / digest(key))
         else:
@@ -106,6 +106,10 @@ class Ledger:
             _write(self._folder / f"{part}.json", plan)
         else:
             (self._folder / f"{part}.json").unlink(missing_ok=True)
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix not in (".jpg", ".png")
 
 
 def parse_record(content: bytes, path: Path) -> dict[str, str]:

@@ -1,11 +1,13 @@
-"""MOTChallenge sequences, as TrackEval reads them. Frames and pixels count from 1."""
+"""MOTChallenge and MOTS sequences, as TrackEval reads them. Frames and pixels count from 1."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 from statistics import median_low
+
+import numpy as np
 
 from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.selection import DEFAULT_CLASS
@@ -21,6 +23,8 @@ from torchtubes.export.format import (
 )
 from torchtubes.export.names import video_stem
 from torchtubes.io.text import parse_rows
+from torchtubes.masks.mask import Mask, VideoMasks, slices, window_of
+from torchtubes.masks.mots import IGNORED_CLASS, IGNORED_ID, OBJECT_CLASS, mots_line
 
 # Columns 7 to 9: whether the row counts, its class and its visibility. TrackEval scores class 1 alone, and passes
 # over a tracker's boxes that match class 2.
@@ -38,11 +42,8 @@ class Mot(Format):
         return {f"{_sequence(video)}/img1/{n:06d}.jpg": picture for n, picture in enumerate(whole_frames(video), 1)}
 
     def labels(self, video: LabelledVideo) -> dict[str, str]:
-        frames, unsure, rows = video.samples.images.tolist(), unsure_by_frame(video), []
-        spare_id = max(video.classes) + 1
-        for number, (frame, boxes) in enumerate(boxes_by_frame(video), 1):
-            rows += [_row(number, box.tube_id, box[:4], _LABEL) for box in boxes]
-            rows += [_row(number, i, box, _IGNORED) for i, box in enumerate(unsure.get(frame, []), spare_id)]
+        frames, unsure = video.samples.images.tolist(), unsure_by_frame(video)
+        rows = _box_rows(video) if self.masks is None else _mask_rows(video, self.masks[video.name])
         step = median_low([after - before for before, after in pairwise(frames)] or [1])
         info = {
             "name": video_stem(video),
@@ -62,6 +63,8 @@ class Mot(Format):
             "frames.csv": _table(("frame", "video_frame"), enumerate(frames, 1)),
             "seqinfo.ini": "[Sequence]\n" + "".join(f"{key}={value}\n" for key, value in info.items()),
         }
+        if self.masks is not None:
+            del files["gt/labels.txt"]  # CVAT's, for boxes
         return {f"{_sequence(video)}/{name}": text for name, text in files.items()}
 
     def index(self, videos: list[LabelledVideo]) -> dict[str, str]:
@@ -73,6 +76,28 @@ class Mot(Format):
 
 def _sequence(video: LabelledVideo) -> str:
     return f"{split_folder(video)}/{video_stem(video)}"
+
+
+def _box_rows(video: LabelledVideo) -> Iterator[str]:
+    unsure, spare_id = unsure_by_frame(video), max(video.classes) + 1
+    for number, (frame, boxes) in enumerate(boxes_by_frame(video), 1):
+        yield from (_row(number, box.tube_id, box[:4], _LABEL) for box in boxes)
+        yield from (_row(number, i, box, _IGNORED) for i, box in enumerate(unsure.get(frame, []), spare_id))
+
+
+def _mask_rows(video: LabelledVideo, masks: VideoMasks) -> Iterator[str]:
+    """MOTS has one region to ignore in a frame, which may not overlap a mask."""
+    unsure, height, width = unsure_by_frame(video), video.video.height, video.video.width
+    for number, frame in enumerate(video.samples.images.tolist(), 1):
+        own = {tube_id: mask for tube_id, mask in masks.get(frame, {}).items() if mask.pixels.any()}
+        yield from (mots_line(number, tube_id, OBJECT_CLASS, mask, height, width) for tube_id, mask in own.items())
+        if frame in unsure:
+            ignored = np.zeros((height, width), bool)
+            for box in unsure[frame]:
+                ignored[slices(window_of(box))] = True
+            for mask in own.values():
+                ignored[slices(mask.window)] &= ~mask.pixels
+            yield mots_line(number, IGNORED_ID, IGNORED_CLASS, Mask.of((0, 0, width, height), ignored), height, width)
 
 
 def _row(number: int, track: int, box: Sequence[float], flags: tuple[int, ...]) -> str:

@@ -3,12 +3,12 @@
 import io
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from PIL import Image
@@ -16,7 +16,7 @@ from PIL import Image
 from torchtubes.annotations.folders import Folders, as_folders
 from torchtubes.annotations.ignoring import Area, Ignored
 from torchtubes.annotations.labelled import LabelledVideo
-from torchtubes.annotations.labels import read_labels
+from torchtubes.annotations.labels import Labels, read_labels
 from torchtubes.annotations.selection import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.errors import InputError
 from torchtubes.export.coco import Coco
@@ -28,8 +28,13 @@ from torchtubes.export.summary import Count, ExportSummary, count_samples
 from torchtubes.export.table import Csv, read_kept_boxes
 from torchtubes.export.yolo import Yolo
 from torchtubes.io.video import read_frames
+from torchtubes.masks.mask import VideoMasks
 from torchtubes.progress import progress_bar
+from torchtubes.settings import SEGMENTERS
 from torchtubes.threads import map_in_threads, until
+
+if TYPE_CHECKING:
+    from torchtubes.masks.masker import Masker
 
 FormatName = Literal["coco", "yolo", "mot", "crops", "csv"]
 FORMATS: dict[str, type[Format]] = {"coco": Coco, "yolo": Yolo, "mot": Mot, "crops": Crops, "csv": Csv}
@@ -64,11 +69,15 @@ def export_dataset(
     review: str | os.PathLike[str] | None = None,
     video_root: str | os.PathLike[str] | None = None,
     workers: int | None = None,
+    masks: bool = False,
+    segmenter: str = SEGMENTERS[0],
+    weights: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
 ) -> ExportSummary:
     """Makes ``out`` hold the samples of folders of results, writing only what is missing or out of date.
 
     A result or video that cannot be read is listed in the summary's ``failures`` and stops nothing else. The options
-    that choose samples are those of :class:`TubeDataset`.
+    that choose samples, and those for ``masks``, are those of :class:`TubeDataset`.
     """
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
@@ -95,11 +104,20 @@ def export_dataset(
         )
     else:
         labels = read_kept_boxes(folders, selection, review)
-    layout, ledger = FORMATS[format](labels.classes), Ledger(Path(out))
+    ledger, outlined = Ledger(Path(out)), None
+    origin = {"format": format, "results": ", ".join(sorted(str(folder.resolve()) for folder in folders))}
+    if masks:
+        from torchtubes.masks.masker import Masker  # late, as it imports torchvision
+
+        _refuse_another_export(ledger, {video.name for video in labels.videos}, origin)  # before hours of work
+        labels, outlined = _with_masks(
+            labels, Masker(segmenter, weights=weights, device=device, folder=out), video_root
+        )
+    layout = FORMATS[format](labels.classes, outlined)
     sides = defaultdict(list)  # a video that is split has two
     for video in layout.arrange(labels.videos):
         sides[video.name].append(video)
-    _clear(ledger, layout, sides, {"format": format, "results": ", ".join(sorted(str(f.resolve()) for f in folders))})
+    _clear(ledger, layout, sides, origin)
 
     with progress_bar("Exporting", len(sides)) as progress:
         outcomes = map_in_threads(partial(_export_video, ledger, layout, video_root), sides.values(), workers, progress)
@@ -133,6 +151,25 @@ def export_dataset(
     )
 
 
+def _with_masks(
+    labels: Labels, masker: "Masker", video_root: str | os.PathLike[str] | None
+) -> tuple[Labels, dict[str, VideoMasks]]:
+    """Each video's masks by its name, and the labels of the videos that could be read for them."""
+    masks: dict[str, VideoMasks] = defaultdict(dict)
+    failures = {}
+    with progress_bar("Outlining", sum(len(video.samples) for video in labels.videos)) as progress:
+        for video in labels.videos:
+            try:
+                masks[video.name] |= masker.of_samples(
+                    video.video, video.samples, partial(video.locate, video_root), progress
+                )
+            except InputError as error:
+                failures[video.name] = str(error)
+    if not (videos := [video for video in labels.videos if video.name not in failures]):
+        raise InputError("\n".join((labels.failures | failures).values()))
+    return replace(labels, videos=videos, failures=labels.failures | failures), masks
+
+
 def _remark_on_balance(splits: dict[str, Count], val_fraction: float) -> list[str]:
     share = splits.get("val", Count(0, 0)).images / max(sum(count.images for count in splits.values()), 1)
     if not val_fraction or abs(share - val_fraction) <= _UNBALANCED:
@@ -145,13 +182,8 @@ def _clear(ledger: Ledger, layout: Format, sides: dict[str, list[LabelledVideo]]
 
     The index goes too and is written last, so that an unfinished export cannot pass for a whole one.
     """
-    before = origin | ledger.origin()
-    dropped = ledger.parts() - set(map(digest, sides)) - {_INDEX}
-    if before["format"] != origin["format"] or (dropped and before != origin):
-        raise InputError(
-            f"{ledger.out} holds a {before['format']} export of {before['results']}, which this one would delete. "
-            "Choose another --out, or remove that folder."
-        )
+    _refuse_another_export(ledger, sides, origin)
+    dropped = _dropped(ledger, sides)
     ledger.check(_INDEX, dict.fromkeys(layout.index_files, ""))
     for part in dropped:
         ledger.check(part, {})
@@ -165,6 +197,19 @@ def _clear(ledger: Ledger, layout: Format, sides: dict[str, list[LabelledVideo]]
         (ledger.out / name).unlink(missing_ok=True)
 
 
+def _refuse_another_export(ledger: Ledger, names: Iterable[str], origin: dict[str, str]) -> None:
+    before = origin | ledger.origin()
+    if before["format"] != origin["format"] or (_dropped(ledger, names) and before != origin):
+        raise InputError(
+            f"{ledger.out} holds a {before['format']} export of {before['results']}, which this one would delete. "
+            "Choose another --out, or remove that folder."
+        )
+
+
+def _dropped(ledger: Ledger, names: Iterable[str]) -> set[str]:
+    return ledger.parts() - set(map(digest, names)) - {_INDEX}
+
+
 def _export_video(
     ledger: Ledger, layout: Format, video_root: str | os.PathLike[str] | None, sides: list[LabelledVideo], stop: Event
 ) -> _Outcome:
@@ -175,7 +220,7 @@ def _export_video(
             if (found := (pixels.shape[2], pixels.shape[1])) != (size := (sides[0].video.width, sides[0].video.height)):
                 raise InputError(f"Its video.width and height are {size}, but the video's frames are {found}.")
             for name, picture in missing[frame].items():
-                ledger.write(name, _jpeg(pixels, picture))
+                ledger.write(name, _image_file(pixels, picture))
                 written += 1
             del missing[frame]
     except InputError as error:
@@ -215,11 +260,15 @@ def _without_frames(video: LabelledVideo, frames: list[int]) -> LabelledVideo:
     return video.only(own[~torch.isin(own, own.new_tensor(frames))])
 
 
-def _jpeg(frame: torch.Tensor, picture: Picture) -> bytes:
+def _image_file(frame: torch.Tensor, picture: Picture) -> bytes:
     pixels = picture.painting.apply(frame)
     if picture.crop:
         x1, y1, x2, y2 = picture.crop
         pixels = pixels[:, y1:y2, x1:x2]
-    buffer = io.BytesIO()
-    Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(buffer, "JPEG", quality=JPEG_QUALITY)
+    buffer, image = io.BytesIO(), Image.fromarray(pixels.permute(1, 2, 0).numpy())
+    if picture.alpha:
+        image.putalpha(Image.fromarray(picture.alpha.pixels))
+        image.save(buffer, "PNG")
+    else:
+        image.save(buffer, "JPEG", quality=JPEG_QUALITY)
     return buffer.getvalue()

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from torchtubes.annotations.folders import read_folders
@@ -34,6 +35,11 @@ class Csv(Format):
         rows = tubes.ids.new_tensor([row_of[tube_id] for tube_id in samples.tube_ids.tolist()])
         boxes = SparseBoxes(rows, torch.searchsorted(tubes.frames, samples.frames), samples.boxes, samples.box_scores)
         columns = video.table.with_boxes(boxes).tubes.table(video.name, video.classes)
+        if self.masks is not None:
+            places = zip(columns["frame"].tolist(), columns["tube"].tolist(), strict=True)
+            poses = np.array([self.masks[video.name][frame][tube_id].pose() for frame, tube_id in places])
+            x, y, area, angle = poses.reshape(-1, 4).round(2).T
+            columns |= {"centroid_x": x, "centroid_y": y, "area": area.astype(int), "orientation": angle}
         text = io.StringIO()
         cells = (map(_cell, column.tolist()) for column in columns.values())
         csv.writer(text).writerows([columns, *zip(*cells, strict=True)])

@@ -14,6 +14,7 @@ from torchtubes.errors import InputError
 from torchtubes.export.bundle import IMAGE_SUFFIXES, SHARES, Bundle, Label, LabelledImage
 from torchtubes.export.format import Box, Format, Picture, boxes_by_frame, digest, split_folder, whole_frames
 from torchtubes.export.names import frame_stem
+from torchtubes.masks.polygons import joined, polygons
 
 _VAL_SHARE = 0.1  # of the images, where no video is held out
 _NOT_HELD_OUT = "No video is held out, so val is drawn from the videos of train and flatters. Give --val-fraction."
@@ -46,7 +47,7 @@ class Yolo(Format):
 
     def labels(self, video: LabelledVideo) -> dict[str, str]:
         return {
-            f"labels/{_stem(video, frame)}.txt": "".join(self._line(video, box) for box in boxes)
+            f"labels/{_stem(video, frame)}.txt": "".join(self._line(video, frame, box) for box in boxes)
             for frame, boxes in boxes_by_frame(video)
         }
 
@@ -63,11 +64,16 @@ class Yolo(Format):
     def remarks(self, videos: list[LabelledVideo]) -> list[str]:
         return [] if self._held_out else [_NOT_HELD_OUT]
 
-    def _line(self, video: LabelledVideo, box: Box) -> str:
+    def _line(self, video: LabelledVideo, frame: int, box: Box) -> str:
         width, height = video.video.width, video.video.height
+        kind = self.class_index[video.classes[box.tube_id]]
+        if mask := self.mask(video, frame, box.tube_id):
+            if not (pieces := polygons(mask)):  # other masks cover it
+                return ""
+            return f"{kind} {' '.join(f'{x / width:.6f} {y / height:.6f}' for x, y in joined(pieces).tolist())}\n"
         centre = f"{(box.x1 + box.x2) / 2 / width:.6f} {(box.y1 + box.y2) / 2 / height:.6f}"
         size = f"{(box.x2 - box.x1) / width:.6f} {(box.y2 - box.y1) / height:.6f}"
-        return f"{self.class_index[video.classes[box.tube_id]]} {centre} {size}\n"
+        return f"{kind} {centre} {size}\n"
 
 
 def _stem(video: LabelledVideo, frame: int) -> str:

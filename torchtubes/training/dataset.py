@@ -4,6 +4,8 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -17,6 +19,10 @@ from torchtubes.annotations.samples import Place, Samples
 from torchtubes.annotations.selection import BACKGROUND_FRACTION, Selection, Unsure
 from torchtubes.errors import InputError
 from torchtubes.io.video import read_frames
+from torchtubes.masks.mask import VideoMasks
+from torchtubes.masks.masker import Masker
+from torchtubes.progress import progress_bar
+from torchtubes.settings import SEGMENTERS
 from torchtubes.threads import map_in_threads
 from torchtubes.training.cache import FrameCache
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
@@ -47,6 +53,8 @@ class TubeDataset(Dataset[Sample]):
         cache: a folder in which to keep the frames as JPEGs, which are far faster to read in a shuffled order.
         dtype: of the image. ``torch.uint8`` is faster for transforms that end in ``ToDtype``.
         box_details: add ``tube_ids``, ``scores`` and ``box_scores`` to the target.
+        masks: add ``masks`` (``tv_tensors.Mask``, uint8 [N, H, W]). They are worked out now, and kept in ``cache``.
+        segmenter, weights, device: what works them out, as in ``torchtubes export --masks``.
     """
 
     collate = staticmethod(collate)
@@ -72,6 +80,10 @@ class TubeDataset(Dataset[Sample]):
         cache: str | os.PathLike[str] | None = None,
         dtype: torch.dtype = torch.float32,
         box_details: bool = False,
+        masks: bool = False,
+        segmenter: str = SEGMENTERS[0],
+        weights: str | os.PathLike[str] | None = None,
+        device: str | torch.device | None = None,
     ) -> None:
         if split not in (("train", "val") if val_fraction or val_videos else (None,)):
             raise InputError(
@@ -102,6 +114,14 @@ class TubeDataset(Dataset[Sample]):
         label_of = {name: label for label, name in enumerate(self.classes, 1)}
         self._labels = torch.cat([_box_labels(video, label_of) for video in videos])
         self._video_of = torch.cat([torch.full_like(video.samples.images, n) for n, video in enumerate(videos)])
+        self._masks: list[VideoMasks | None] = [None] * len(videos)
+        if masks:
+            masker = Masker(segmenter, weights=weights, device=device, folder=cache)
+            with progress_bar("Outlining", len(self._samples)) as progress:
+                self._masks = [
+                    masker.of_samples(video.video, video.samples, partial(Path, path), progress)
+                    for video, path in zip(videos, self.videos, strict=True)
+                ]
         self._cache = None
         if cache is not None:
             self._cache = FrameCache(cache, self.videos, [video.samples.images for video in videos])
@@ -120,7 +140,9 @@ class TubeDataset(Dataset[Sample]):
             wanted[video].append(place.frame)
         pixels = {video: dict(self._read(video, frames)) for video, frames in wanted.items()}
         return [
-            self._make_sample(pixels[video][place.frame], self._samples, place, self._labels[place.rows], video)
+            self._make_sample(
+                pixels[video][place.frame], self._samples, place, self._labels[place.rows], video, self._masks[video]
+            )
             for video, place in places
         ]
 

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import to_dtype
 
 from torchtubes.annotations.samples import Place, Samples
+from torchtubes.masks.mask import VideoMasks
 
 Target = dict[str, Any]
 Sample = tuple[Tensor, Target]
@@ -22,7 +24,9 @@ class SampleMaker:
     dtype: torch.dtype
     box_details: bool
 
-    def __call__(self, frame: Tensor, samples: Samples, place: Place, labels: Tensor, video: int) -> Sample:
+    def __call__(
+        self, frame: Tensor, samples: Samples, place: Place, labels: Tensor, video: int, masks: VideoMasks | None
+    ) -> Sample:
         """A sample on the device of ``frame`` (uint8 [3, H, W]), from a ``place`` in ``samples`` and its ``labels``."""
         frame, rows = samples.painting(place).apply(frame), place.rows
 
@@ -39,6 +43,9 @@ class SampleMaker:
             "video": torch.tensor(video, device=frame.device),
             "frame": torch.tensor(place.frame, device=frame.device),
         }
+        if masks is not None:
+            drawn = [masks[place.frame][tube_id].in_frame(*size) for tube_id in samples.tube_ids[rows].tolist()]
+            target["masks"] = tv_tensors.Mask(np.array(drawn, np.uint8).reshape(-1, *size), device=frame.device)
         # Not by default: SanitizeBoundingBoxes drops rows of boxes and labels only, and would misalign these.
         if self.box_details:
             target |= {name: copied(getattr(samples, name)[rows]) for name in ("tube_ids", "scores", "box_scores")}

@@ -26,7 +26,10 @@ from torchtubes.io.video import Selection as FrameSelection
 from torchtubes.io.video import VideoSource, estimate_frames, read_frames
 from torchtubes.learning.inference.detecting import VideoDetector
 from torchtubes.learning.model.detector import Detector
+from torchtubes.masks.mask import VideoMasks
+from torchtubes.masks.masker import Masker
 from torchtubes.runtime.sharing import packed
+from torchtubes.settings import SEGMENTERS
 from torchtubes.training.ahead import Progress, working_ahead
 from torchtubes.training.order import in_step, shuffled
 from torchtubes.training.sample import Sample, SampleMaker, Transforms, collate
@@ -92,6 +95,9 @@ class TubeStream(IterableDataset[Sample]):
         background_fraction: float = BACKGROUND_FRACTION,
         dtype: torch.dtype = torch.float32,
         box_details: bool = False,
+        masks: bool = False,
+        segmenter: str = SEGMENTERS[0],
+        weights: str | os.PathLike[str] | None = None,
     ) -> None:
         if buffer_size < 1:
             raise InputError(f"buffer_size must be at least 1, got {buffer_size}.")
@@ -120,6 +126,8 @@ class TubeStream(IterableDataset[Sample]):
         self._background = background
         self._samples: dict[int, Samples] = {}
         self._labels: dict[int, Tensor] = {}  # of those samples' boxes
+        self._masks: dict[int, VideoMasks] = {}
+        self._masker = Masker(segmenter, weights=weights, device="cpu") if masks else None
         self._world_size = _world()[1]  # a spawned DataLoader worker cannot see the process group
 
     def set_epoch(self, epoch: int) -> None:
@@ -146,7 +154,9 @@ class TubeStream(IterableDataset[Sample]):
             for video, pixels, place in frames:
                 empty = False
                 labels = self._labels[video][place.rows]
-                yield self._make_sample(pixels.to(device), self._samples[video], place, labels, video)
+                yield self._make_sample(
+                    pixels.to(device), self._samples[video], place, labels, video, self._masks.get(video)
+                )
         if empty and get_worker_info() is None:
             cause = next(iter(self.failures.values()), "Each frame has no kept tube, or is too unsure.")
             raise InputError(f"None of the {len(self.videos)} videos gave a sample. {cause}")
@@ -192,16 +202,19 @@ class TubeStream(IterableDataset[Sample]):
             with suppress(InputError, torch.OutOfMemoryError):  # alone, each video tells its own fault
                 if video not in self._samples and len(group := self._group(new, video)) > 1:
                     for member, tubes in zip(group, extract([self.videos[i] for i in group]), strict=True):
-                        self._remember(member, tubes)
+                        self._remember(member, tubes, progress)
             if video not in self._samples:
-                self._remember(video, extract(self.videos[video]))
+                self._remember(video, extract(self.videos[video]), progress)
 
-    def _remember(self, video: int, tubes: Tubes) -> None:
+    def _remember(self, video: int, tubes: Tubes, progress: Progress) -> None:
         table = Annotations.of(tubes)
         samples, rows = select_samples(table, self._selection), dict(zip(tubes.ids.tolist(), table.rows, strict=True))
         named = isinstance(self.extractor, _Teacher)
         names = [(named and rows[tube_id].name) or self._class_names[video] for tube_id in samples.tube_ids.tolist()]
         self._labels[video] = samples.tube_ids.new_tensor([self.classes.index(name) + 1 for name in names])
+        if self._masker:
+            masker = self._masker.to(self.extractor.device)
+            self._masks[video] = masker.of_samples(tubes.video, samples, lambda: self.videos[video], progress)
         self._samples[video] = samples
 
     def _group(self, new: list[int], video: int) -> list[int]:

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from torchtubes.errors import InputError
+from torchtubes.masks.mask import VideoMasks
 from torchtubes.ops.boxes import centres
 from torchtubes.tubes import Tubes
 
 _COLOURS = ("#ffd60a", "#00e5ff", "#ff4fd8", "#5dff5d", "#ff8c1a", "#8fa8ff", "#ff6b6b", "#c792ff", "#1de9b6", "#fff")
 _NOT_KEPT = "#aaa"
 _GAP = 4
+_MASK_OPACITY = 128
 FPS_WITHOUT_CLOCK = 24.0
 
 
@@ -23,6 +25,7 @@ class Extras:
     """What is drawn beside the boxes."""
 
     trail_seconds: float = 0.0  # of the path of each kept box's centre
+    masks: VideoMasks = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.trail_seconds >= 0:
@@ -43,7 +46,10 @@ def draw_tubes(
 
     Kept tubes have their own colour, id and score. Others are thin and grey.
     """
-    image = Image.fromarray(frame.permute(1, 2, 0).cpu().numpy()).resize(size, Image.Resampling.BILINEAR)
+    image = Image.fromarray(frame.permute(1, 2, 0).cpu().numpy())
+    for tube_id, mask in extras.masks.get(int(tubes.frames[column]), {}).items():
+        image.paste(tube_colour(tube_id), mask.window, Image.fromarray(mask.pixels.astype("uint8") * _MASK_OPACITY))
+    image = image.resize(size, Image.Resampling.BILINEAR)
     canvas, line = ImageDraw.Draw(image), max(2, round(max(size) / 400))
     here = tubes.in_frame(column)
     scale = here.boxes.new_tensor([size[0] / frame.shape[2], size[1] / frame.shape[1]] * 2)

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from torchtubes.errors import InputError
 from torchtubes.io.results import OVERLAY_SUFFIX, SHEET_SUFFIX, find_results, locate_video, result_name
 from torchtubes.io.video import VideoSource, read_frames
 from torchtubes.io.video.writer import write_mp4
+from torchtubes.masks.masker import Masker
 from torchtubes.progress import progress_bar
 from torchtubes.tubes import Tubes
 from torchtubes.viz.draw import BOXES_ONLY, FPS_WITHOUT_CLOCK, Extras, contact_sheet, draw_tubes
@@ -62,6 +65,7 @@ def render_folder(
     all_tubes: bool = False,
     explain: bool = False,
     trail_seconds: float = 0.0,
+    masker: Masker | None = None,
     video_root: str | os.PathLike[str] | None = None,
 ) -> list[Path]:
     """Renders every result, and returns the files written. One that fails is reported after all the others."""
@@ -74,8 +78,11 @@ def render_folder(
             try:
                 tubes = Tubes.load(path)
                 shown, video = tubes if all_tubes else tubes[tubes.keep], locate_video(tubes, video_root)
+                steps = bar.part(len(tubes.frames) + (len(shown.sparse) if masker else 0))
+                if masker:
+                    extras = replace(extras, masks=masker.of_kept(tubes, partial(Path, video), steps))
                 render_sheet(shown, video, sheet, extras)
-                render_overlay(shown, video, overlay, bar.part(len(tubes.frames)), extras)
+                render_overlay(shown, video, overlay, steps, extras)
                 written += [overlay, sheet]
                 if explain:
                     render_explanation(tubes, video, explained := out / f"{name}.explained{OVERLAY_SUFFIX}")
