@@ -12,10 +12,12 @@ from torchtubes.extraction.paper.method import FlowTubesOnly
 from torchtubes.io.truth import read_truth
 from torchtubes.settings import resolve_device
 
-SETS = ("field", "crowd", "microscope", "cameras", "unlabelled", "tubes")
+MATCH_IOU = {"field": 0.5, "animals": 0.4, "sky": 0.02, "crowd": 0.5, "microscope": 0.25, "cameras": 0.5, "tubes": 0.5}
+SETS = (*MATCH_IOU, "unlabelled")
 HELD_OUT = ("cdnet-fall", "cdnet-zoom", "sbi-caviar1", "tud-stadtmitte", "ucsd-birds", "ucsd-fog")
+HELD_OUT += ("fish-seagrass", "flies-pair")
 HAS_BYSTANDERS = ("breakdance", "soapbox")  # who are not annotated, so precision leaves these out
-NO_OBJECT = ("none-garden", "none-lawn", "snow")
+NO_OBJECT = ("none-garden", "none-lawn", "snow", "clock")
 
 
 def build(options: argparse.Namespace) -> TubeExtractor:
@@ -25,7 +27,12 @@ def build(options: argparse.Namespace) -> TubeExtractor:
         defaults = DefaultSettings()
         method = DefaultMethod(DefaultSettings(**{name: type(getattr(defaults, name))(text) for name, text in pairs}))
     extractor = TubeExtractor(
-        options.preset, method=method, flow=options.flow, features=options.features, appearance=options.appearance
+        options.preset,
+        method=method,
+        flow=options.flow,
+        features=options.features,
+        appearance=options.appearance,
+        seed=options.seed,
     )
     return with_cache(extractor, options.cache).to(resolve_device(options.device))
 
@@ -48,16 +55,18 @@ def measure_set(extractor: TubeExtractor, folder: Path) -> dict[str, Scores]:
         if path.stem in NO_OBJECT:
             print(f"| `{path.stem}`: {int(extractor(path).keep.sum())} kept tubes |")
         elif path.with_suffix(".txt").exists():
-            truth, iou = read_truth(path.with_suffix(".txt")), 0.25 if folder.name == "microscope" else 0.5
+            truth, iou = read_truth(path.with_suffix(".txt")), MATCH_IOU[folder.name]
             scores = score_tubes(extractor(path), truth, iou=iou, every_frame=not one_object)
             clips[path.stem] = scores.without_precision() if path.stem in HAS_BYSTANDERS else scores
             row(f"`{path.stem}`" + " (held out)" * (path.stem in HELD_OUT), figures(clips[path.stem], one_object))
     if one_object and clips:
         row("All", figures(Scores.pool(clips.values()), True))
-    if folder.name == "field" and clips:
-        for label, names in (("tuning clips", clips.keys() - HELD_OUT), ("held out", HELD_OUT), ("all", clips)):
-            columns = zip(*(figures(clips[name], False) for name in names), strict=True)
-            row(f"Mean, {label}", map(mean_over_clips, columns))
+    elif len(clips) > 1:
+        held_out = clips.keys() & HELD_OUT
+        for label, names in (("tuning clips", clips.keys() - held_out), ("held out", held_out), ("all", clips)):
+            if names:
+                columns = zip(*(figures(clips[name], False) for name in names), strict=True)
+                row(f"Mean, {label}", map(mean_over_clips, columns))
     return clips
 
 
@@ -72,6 +81,7 @@ def main() -> None:
     parser.add_argument("--appearance")
     parser.add_argument("--set", nargs="+", metavar="NAME=VALUE", help="change settings of the default method")
     parser.add_argument("--flow-tubes", action="store_true", help="stop the paper's method before its detectors")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
     options = parser.parse_args()
     extractor = build(options)

@@ -161,7 +161,7 @@ def test_a_kept_tube_does_not_give_way_to_a_longer_but_worse_one(scores, length)
     assert not is_duplicate(WindowTubes(tracks.boxes, visible, scores[:, None].expand(-1, 20), scores))[0]
 
 
-def test_gaps_and_changes_of_shape_lower_a_score():
+def test_gaps_and_changes_of_shape_are_measured():
     tracks = tracks_of([[10, 10, 30, 50]] * 3, [[2, 0]] * 3, 16)
     boxes, known = tracks.boxes.clone(), tracks.known.clone()
     known[1, 4:12] = False
@@ -170,10 +170,9 @@ def test_gaps_and_changes_of_shape_lower_a_score():
     terms = score_terms(tracks._replace(known=known), boxes, evidence_of(blank(16)), nothing)
     assert terms["gaps"].tolist() == [0, 0.5, 0]
     assert terms["reshaping"].tolist() == pytest.approx([0, 0, 0.347], abs=0.001)
-    assert log_odds(terms, "background").argmax() == 0
 
 
-def test_travel_raises_a_score_and_is_remembered_while_an_object_rests():
+def test_only_what_travels_is_kept_which_is_remembered_while_it_rests():
     tracks = tracks_of([[10, 10, 30, 40]] * 2 + [[90, 10, 110, 40]], [[0, 0], [0, 3], [0, 0]], 16)
     previous = WindowTubes(tracks.boxes[2:, :4], tracks.known[2:, :4], tracks.quality[2:, :4], torch.ones(1))
     odds = log_odds(score_terms(tracks, tracks.boxes, evidence_of(blank(16)), previous), "background")

@@ -82,8 +82,23 @@ def test_before_a_fixed_camera_few_frames_judge_the_tubes():
         old, new = (tubes.scores[overlaps(tubes, boxes).argmax()].logit() for tubes in (before, after))
         return new - old
 
-    assert gain(thing) > -0.5 > gain(stain) + 1
+    assert gain(thing) > 0.5 > -0.5 > gain(stain)
     assert appearance.frames_seen == 2
+
+
+def test_before_a_fixed_camera_a_faint_body_is_found_by_its_look():
+    body = sliding(30, 16, 96, 64)
+    frames, head = painted((body, RED)), [sliding(102, 32, 24, 24)]
+    assert not extract(frames, head, "none", "background", clear=False).keep.any()
+    tubes = extract(frames, head, Colours(), "background", clear=False)
+    assert overlaps(tubes[tubes.keep], body).tolist() == [pytest.approx(0.9, abs=0.1)]
+
+
+@pytest.mark.parametrize(("colour", "kept"), [(RED, 2), (BLUE, 1)])
+def test_what_stays_in_one_place_is_kept_only_if_it_looks_like_what_travels(colour, kept):
+    walker, sitter = sliding(20, 16, 32, 32), sliding(128, 80, 32, 32)[:1].expand(LENGTH, 4)
+    frames = painted((walker, RED), (sitter, colour))
+    assert extract(frames, [walker, sitter], Colours(), "background").keep.sum() == kept
 
 
 def test_what_hardly_moves_and_draws_no_attention_scores_less_for_its_look():

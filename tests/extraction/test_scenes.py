@@ -41,7 +41,16 @@ def with_logo(frames, opacity=1.0):
     return frames
 
 
+def with_digit(frames):
+    """A 1, which turns into a 7 and then a 0."""
+    frames[:, :, 6:26, 120:140] = 0
+    frames[:, :, 9:23, 133:136] = frames[12:, :, 9:12, 125:136] = 255
+    frames[16:, :, 9:23, 125:128] = frames[16:, :, 20:23, 125:136] = 255
+    return frames
+
+
 NO_OBJECT = {
+    "clock": ({"pan": (0, 0), "noise": 3}, with_digit),
     "pan": ({"pan": (3, 1)}, None),
     "zoom": ({"pan": (0, 0), "zoom": 1.4}, None),
     "sensor noise": ({"pan": (0, 0), "noise": 20}, None),

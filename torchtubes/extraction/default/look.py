@@ -92,8 +92,10 @@ def _ridge(tokens: Tensor, objects: Tensor, scenery: Tensor) -> Tensor:
     return (rows @ direction + ones.sum()).view_as(objects)
 
 
-def look_terms(look: Look, boxes: Tensor, visible: Tensor, evidence: Evidence) -> dict[str, Tensor]:
-    """What the key frames say of the foreground in each tube's ``boxes`` (Tensor[K, T, 4]), as Tensor[K] each."""
+def with_look_terms(
+    terms: dict[str, Tensor], look: Look, boxes: Tensor, visible: Tensor, evidence: Evidence
+) -> dict[str, Tensor]:
+    """Adds what the key frames say of the foreground in each tube's ``boxes`` (Tensor[K, T, 4]) to its ``terms``."""
     foreground = F.avg_pool2d(evidence.probability[look.keys], _COARSE // evidence.stride) + _ANY_PIXEL
     maps = torch.cat([look.likeness.clamp(0, 1), look.attended], 1)
     maps = foreground * F.interpolate(maps, foreground.shape[2:], mode="bilinear")
@@ -104,11 +106,15 @@ def look_terms(look: Look, boxes: Tensor, visible: Tensor, evidence: Evidence) -
     glimpses = seen.sum(1)
     patch = math.sqrt(math.prod(evidence.frame_size) / math.prod(look.likeness.shape[2:]))
     patches = masked_mean(area(boxes).sqrt(), visible).clamp(min=1) / patch  # across the object
-    # Likeness earns nothing, as a lone false tube is like itself. Its lack says little of a glimpse or a speck.
-    certainty = glimpses / (glimpses + 0.5) * (patches / _PATCHES_TO_JUDGE).clamp(max=1)
-    terms = {"unlikeness": certainty * (_USUAL_LIKENESS - likeness).clamp(min=0)}
+    certainty = glimpses / (glimpses + 0.5)
+    # Likeness earns nothing, as a lone false tube is like itself. Its lack says little of a speck.
+    unlikeness = certainty * (patches / _PATCHES_TO_JUDGE).clamp(max=1) * (_USUAL_LIKENESS - likeness).clamp(min=0)
+    terms = terms | {"unlikeness": unlikeness, "looked": terms["bias"], "attention": (certainty * attention).square()}
+    if "stationary" in terms:  # what looks like the objects that travel is one of them, at rest
+        terms["stationary"] = terms["stationary"] * (
+            1 - (look.seed_score >= KEEP_SCORE) * (likeness / _USUAL_LIKENESS).clamp(max=1)
+        )
     if evidence.witness == "appearance":
         terms["coarseness"] = (_PATCHES_TO_OUTLINE / patches).log().clamp(min=0)
-        terms["attention"] = attention
         terms["seeds"] = look.seed_score.clamp(max=KEEP_SCORE).expand_as(attention)
     return terms

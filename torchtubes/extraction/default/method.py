@@ -15,7 +15,8 @@ from torchtubes.extraction.default.duplicates import is_duplicate
 from torchtubes.extraction.default.evidence import Evidence, LastResort
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.holding import hold_resting, with_previous
-from torchtubes.extraction.default.look import key_frames, learn_look, look_terms
+from torchtubes.extraction.default.look import key_frames, learn_look, with_look_terms
+from torchtubes.extraction.default.moving_camera import flow_evidence
 from torchtubes.extraction.default.scoring import box_scores, log_odds, score_terms
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, smooth_boxes, visible_frames
@@ -107,9 +108,9 @@ class DefaultMethod(Method):
         """Learns what the tubes so far look like. That look judges them, and is a witness of its own."""
         motion = [testimony.evidence for testimony in heard]
         flow = next((evidence for evidence in motion if evidence.flows is not None), None)
-        # Flow with a doubt is that of a fixed camera. Its witnesses are the sharper ones, if they find anything.
-        if flow is not None and flow.doubt is not None and self._any_reach(heard, KEEP_SCORE):
-            flow = None
+        # A fixed camera has no flow, or flow with a doubt. Its witnesses are the sharper ones, if they find anything.
+        if flow is None or flow.doubt is not None:
+            flow = None if self._any_reach(heard, KEEP_SCORE) else flow or flow_evidence(window.frames, stages)
         with stage("appearance"):
             keys = key_frames(len(window.frames), flow is not None, window.frames.device)
             look = learn_look(window.frames, keys, motion, [self._tubes(testimony) for testimony in heard], stages)
@@ -118,7 +119,7 @@ class DefaultMethod(Method):
             heard = [*heard, self._hear(window, evidence, previous, stages.chunk)]
         with stage("appearance"):
             return [
-                said._replace(terms=said.terms | look_terms(look, said.boxes, said.visible, said.evidence))
+                said._replace(terms=with_look_terms(said.terms, look, said.boxes, said.visible, said.evidence))
                 for said in heard
             ]
 

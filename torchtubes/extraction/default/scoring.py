@@ -23,13 +23,15 @@ WEIGHTS = {
     "background": {"bias": -10.8, "quality": 9.0, "sightings": 0.85, "travel": 0.7, "size": 0.65, **_UNSTEADY},
     "flow": {"bias": -9.4, **_FLOW, **_UNSTEADY},
     "outline": {"bias": -19.5, "quality": 10.0, "presence": 6.0, "followed": 6.0},
-    "appearance": {"bias": -12.15, **_FLOW, "seeds": 4.0, "attention": 2.0, "coarseness": -3.5},
+    "appearance": {"bias": -11.6, **_FLOW, "seeds": 4.0, "coarseness": -3.5},
 }
-PENALTIES = {"unlikeness": -4.0, "doubt": -3.0, "weather": -10.0, "overlay": -10.0}  # for every witness
+PENALTIES = {"unlikeness": -4.0, "doubt": -3.0, "weather": -10.0, "overlay": -10.0, "stationary": -6.0}
+LOOK_WEIGHTS = {"looked": -0.54, "attention": 6.35}  # from scripts/fit_scores.py
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's quality above its tube's mean
 _FILLED_BOX = -1.0  # log-odds of a box in a gap
 
 _STILL, _FAR = 0.05, 2.7  # travel, in box sizes, beyond which less or more says nothing new
+_STATIONARY, _STATIONARY_PIXELS = 0.35, 10  # travel, as of a digit that changes or a light that blinks
 _SAME_OBJECT = 0.5  # IoU
 _FLAKE_PIXELS = 16
 _FLAKE_FALL = 0.5  # of its height in a frame
@@ -51,12 +53,13 @@ def score_terms(tracks: Tracks, boxes: Tensor, evidence: Evidence, previous: Win
     steps = _steps_through_scene(boxes, known, evidence.cameras)
     way = running_sum(F.pad(steps, (0, 0, 1, 0)), 1)
     travel = ((way.amax(1) - way.amin(1)).norm(dim=1) / size + _STILL).clamp(max=_FAR)
+    travel = travel.masked_fill(_continues(boxes, known, previous), _FAR)  # one that rests has travelled
     terms = {
         "bias": torch.ones_like(size),
         "quality": masked_mean(tracks.quality, known),
         "sightings": known.sum(1).log(),
         "presence": known.float().mean(1),
-        "travel": travel.masked_fill(_continues(boxes, known, previous), _FAR).log(),  # one that rests has travelled
+        "travel": travel.log(),
         "size": size.log(),
         "gaps": 1 - masked_mean(known, between_ends(known)),
         "reshaping": _reshaping(boxes, known),
@@ -67,13 +70,20 @@ def score_terms(tracks: Tracks, boxes: Tensor, evidence: Evidence, previous: Win
     }
     if evidence.doubt is not None:
         terms["doubt"] = masked_mean(box_means(evidence.doubt, boxes, 1), known)
+    if evidence.witness == "background":
+        terms["stationary"] = (travel < (_STATIONARY_PIXELS / size).clamp(max=_STATIONARY)).float()
     if evidence.witness == "outline" and evidence.flows is not None:
         terms["followed"] = _followed(boxes, known, evidence, evidence.flows)
     return terms
 
 
 def log_odds(terms: dict[str, Tensor], witness: str) -> Tensor:
-    return torch.stack([weight * terms[name] for name, weight in (WEIGHTS[witness] | PENALTIES).items()]).sum(0)
+    return weighted_sum(terms, WEIGHTS[witness] | PENALTIES | LOOK_WEIGHTS)
+
+
+def weighted_sum(terms: dict[str, Tensor], weights: dict[str, float]) -> Tensor:
+    """A term that was not measured counts as 0."""
+    return torch.stack([weight * terms[name] for name, weight in weights.items() if name in terms]).sum(0)
 
 
 def box_scores(tracks: Tracks, odds: Tensor) -> Tensor:
