@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, mean_overlap
-from torchtubes.ops.boxes import area, centres, sides
+from torchtubes.learning.inference.scoring import box_terms, log_odds, track_terms
+from torchtubes.ops.boxes import centres, sides
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.association import Detections, link_detections
@@ -20,11 +21,6 @@ MIN_LINKED = 0.2  # the score of a box that motion does not confirm
 _UNBOXED_GAP, _UNBOXED_COST = 3, 10.0
 _PERSISTENT = 3  # sightings
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
-# Log-odds for each unit of a term.
-_WEIGHTS = {"bias": -2.9, "score": 8.0, "moving": 2.2, "sightings": 0.5, "staying": -1.2, "smallness": -2.0}
-_EXPECTED_MOTION = 0.2  # where motion has been asked, less support than this counts against a track
-_SURE_SIGHTINGS = 20  # more say nothing new
-_CLEAR_PATCHES = 1.5  # across an object. A smaller one is hard to tell from a speck, unless it moves
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's mean
 _CONTINUOUS = 1 / 3  # the IoU of a box that has moved by half its side. Objects in unrelated pictures overlap less
 
@@ -56,29 +52,13 @@ def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | N
     tracks = link_detections(detections.at(usable), USUAL_MAX_GAP, EVEN_COST)
     usable = usable[~are_duplicates(replace(seen[usable], rows=tracks))]
     tracks = link_detections(detections.at(usable), USUAL_MAX_GAP, EVEN_COST)
-    seen, embeddings, moves = seen[usable], embeddings[usable], moves[usable]
-
-    counts = tracks.bincount()
-    moves, embeddings = (row_means(values, tracks, len(counts)) for values in (moves, embeddings))
-    size = row_means(area(seen.boxes).sqrt(), tracks, len(counts)).clamp(min=1e-3)
-    travelled = (_travel(seen.boxes, tracks, len(counts)) / size).clamp(max=1)
-    # Specks drift too, so a track's own travel speaks for a small object only where motion has not been asked.
-    unmoved = 1 - (travelled if moving is None else moves)
-    terms = {
-        "bias": torch.ones(len(counts)),
-        "score": row_means(seen.box_scores, tracks, len(counts)),
-        "moving": moves if moving is None else moves - _EXPECTED_MOTION,
-        # Few sightings count against a track only as far as the shot had room for more.
-        "sightings": (counts / min(len(shot), _SURE_SIGHTINGS)).clamp(max=1).log(),
-        # Scenery that the detector mistakes for an object stays where it is.
-        "staying": (1 - moves) * (counts > 1) * (1 - travelled),
-        "smallness": unmoved * _smallness(size, shot),
-    }
-    odds = torch.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum(0)
+    times, seen, counts = seen.rows[usable], replace(seen[usable], rows=tracks), tracks.bincount()
+    terms = track_terms(seen, None if moving is None else moves[usable], shot)
+    odds, embeddings = log_odds(terms), row_means(embeddings[usable], tracks, len(counts))
     box_scores = (odds[tracks] + _BOX_WEIGHT * (seen.box_scores - terms["score"][tracks])).sigmoid()
 
     order = tracks.argsort(stable=True)
-    known, times = _steadied(SparseBoxes(tracks, seen.columns, seen.boxes, box_scores)[order]), seen.rows[order]
+    known, times = _steadied(replace(seen, box_scores=box_scores)[order]), times[order]
     seconds = torch.tensor([frame.seconds for frame in shot])[times]
     filled = fill_gaps(known, frames, (times.diff() == 1) | (seconds.diff() <= _MAX_FILLED_SECONDS))
     scores = odds.sigmoid().clamp(min=DOUBTFUL_SCORE * _persists(counts, shot))
@@ -104,8 +84,7 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
     seen, embeddings = _listed(shot, [frame.objects for frame in shot])
     usable = seen.box_scores > MIN_LINKED
     seen, embeddings = seen[usable], embeddings[usable]
-    odds = _WEIGHTS["bias"] + _WEIGHTS["score"] * seen.box_scores
-    odds += _WEIGHTS["smallness"] * _smallness(area(seen.boxes).sqrt().clamp(min=1e-3), shot)
+    odds = log_odds(box_terms(seen, shot))
     unboxed, unboxed_embeddings = _listed(shot, [frame.unboxed for frame in shot])
     own = SparseBoxes.concatenate([replace(seen, box_scores=odds.sigmoid()), unboxed])
     embeddings, scores = torch.cat([embeddings, unboxed_embeddings]), own.box_scores.clamp(min=DOUBTFUL_SCORE)
@@ -121,20 +100,9 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
     return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), embeddings[best])
 
 
-def _smallness(size: Tensor, shot: list[SearchedFrame]) -> Tensor:
-    return (_CLEAR_PATCHES * shot[0].patch / size).log().clamp(min=0)
-
-
 def _persists(counts: Tensor, shot: list[SearchedFrame]) -> Tensor:
     """Whether each track is seen so often that it may be an object, whatever else speaks against it."""
     return counts >= min(len(shot), _PERSISTENT)
-
-
-def _travel(boxes: Tensor, tracks: Tensor, count: int) -> Tensor:
-    """The diagonal of the rectangle that each track's centres span."""
-    ends = torch.cat([centres(boxes), -centres(boxes)], 1)
-    ends = ends.new_zeros(count, 4).scatter_reduce(0, tracks[:, None].expand(-1, 4), ends, "amax", include_self=False)
-    return (ends[:, :2] + ends[:, 2:]).norm(dim=1)
 
 
 def _steadied(boxes: SparseBoxes) -> SparseBoxes:
