@@ -43,7 +43,7 @@ def read_labels(
     folders = as_folders(results)
     found = read_folders(folders, review)
     joined = (join(table, selection.min_score) for table in found.videos)
-    everything = _with_distinct_names([LabelledVideo.of(table, selection) for table in joined])
+    everything = with_distinct_names([LabelledVideo.of(table, selection) for table in joined])
     left_out = sum((video.samples.left_out for video in everything), Counter[str]())
     if not (videos := [video for video in everything if video.samples]):
         raise InputError(" ".join(found.failures.values()) or _explain_emptiness(folders, left_out))
@@ -65,7 +65,7 @@ def read_labels(
     )
 
 
-def _with_distinct_names(videos: list[LabelledVideo]) -> list[LabelledVideo]:
+def with_distinct_names(videos: list[LabelledVideo]) -> list[LabelledVideo]:
     """Different videos in different folders can have one name."""
     taken, named = set(), []
     for video in videos:

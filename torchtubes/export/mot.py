@@ -1,8 +1,6 @@
 """MOTChallenge and MOTS sequences, as TrackEval reads them. Frames and pixels count from 1."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 from statistics import median_low
@@ -13,6 +11,7 @@ from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.selection import DEFAULT_CLASS
 from torchtubes.errors import InputError
 from torchtubes.export.bundle import Bundle, ImageFile, Label, LabelledImage
+from torchtubes.export.csv_text import csv_text
 from torchtubes.export.format import (
     Format,
     Picture,
@@ -59,8 +58,8 @@ class Mot(Format):
         files = {
             "gt/gt.txt": "".join(rows),
             "gt/labels.txt": f"{label}\n" + (f"{_IGNORED_CLASS}\n" if unsure else ""),
-            "gt/classes.csv": _table(("id", "class"), video.classes.items()),
-            "frames.csv": _table(("frame", "video_frame"), enumerate(frames, 1)),
+            "gt/classes.csv": csv_text(("id", "class"), video.classes.items(), "\n"),
+            "frames.csv": csv_text(("frame", "video_frame"), enumerate(frames, 1), "\n"),
             "seqinfo.ini": "[Sequence]\n" + "".join(f"{key}={value}\n" for key, value in info.items()),
         }
         if self.masks is not None:
@@ -69,7 +68,7 @@ class Mot(Format):
 
     def index(self, videos: list[LabelledVideo]) -> dict[str, str]:
         return {
-            f"seqmaps/{split}.txt": _table(["name"], ([video_stem(v)] for v in videos if split_folder(v) == split))
+            f"seqmaps/{split}.txt": "name\n" + "".join(f"{video_stem(v)}\n" for v in videos if split_folder(v) == split)
             for split in set(map(split_folder, videos))
         }
 
@@ -103,12 +102,6 @@ def _mask_rows(video: LabelledVideo, masks: VideoMasks) -> Iterator[str]:
 def _row(number: int, track: int, box: Sequence[float], flags: tuple[int, ...]) -> str:
     x1, y1, x2, y2 = box
     return f"{number},{track},{x1 + 1:.2f},{y1 + 1:.2f},{x2 - x1:.2f},{y2 - y1:.2f},{','.join(map(str, flags))}\n"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *rows])
-    return text.getvalue()
 
 
 def read_mot(bundle: Bundle, exported: Bundle | None) -> list[LabelledImage]:

@@ -1,8 +1,5 @@
 """Trajectories: a CSV file for each video, with a row for each kept box."""
 
-import csv
-import io
-import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -13,14 +10,13 @@ import torch
 from torchtubes.annotations.folders import read_folders
 from torchtubes.annotations.joining import join
 from torchtubes.annotations.labelled import LabelledVideo
-from torchtubes.annotations.labels import Labels, _with_distinct_names
+from torchtubes.annotations.labels import Labels, with_distinct_names
 from torchtubes.annotations.samples import Samples, sort_boxes
 from torchtubes.annotations.selection import Selection
 from torchtubes.annotations.table import Annotations
+from torchtubes.export.csv_text import csv_text
 from torchtubes.export.format import Format, Picture
 from torchtubes.sparse import SparseBoxes
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class Csv(Format):
@@ -40,22 +36,14 @@ class Csv(Format):
             poses = np.array([self.masks[video.name][frame][tube_id].pose() for frame, tube_id in places])
             x, y, area, angle = poses.reshape(-1, 4).round(2).T
             columns |= {"centroid_x": x, "centroid_y": y, "area": area.astype(int), "orientation": angle}
-        text = io.StringIO()
-        cells = (map(_cell, column.tolist()) for column in columns.values())
-        csv.writer(text).writerows([columns, *zip(*cells, strict=True)])
-        return {f"{video.name}.csv": text.getvalue()}
-
-
-def _cell(value: str | float) -> str | float:
-    if isinstance(value, str):  # a spreadsheet would run it
-        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
-    return "" if math.isnan(value) else value
+        cells = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return {f"{video.name}.csv": csv_text(columns, cells)}
 
 
 def read_kept_boxes(folders: list[Path], selection: Selection, review: str | os.PathLike[str] | None) -> Labels:
     """As ``read_labels``, but every frame with a kept box is a sample, and a video with none is listed too."""
     found = read_folders(folders, review)
-    videos = _with_distinct_names([_kept(join(table, selection.min_score), selection) for table in found.videos])
+    videos = with_distinct_names([_kept(join(table, selection.min_score), selection) for table in found.videos])
     return Labels(
         videos=videos,
         classes=sorted({name for video in videos for name in video.classes.values()}),

@@ -42,7 +42,8 @@ def clip(boxes: Tensor, height: int, width: int) -> Tensor:
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """Picks ``index`` (Tensor[B, M]) from each row of ``values`` (Tensor[B, N, ...])."""
-    return values[torch.arange(len(values), device=values.device)[:, None], index]
+    rows = torch.arange(values.shape[0], device=values.device)  # len() would fix an exported graph's batch size
+    return values[rows[:, None], index]
 
 
 def shift(boxes: Tensor, offsets: Tensor) -> Tensor:

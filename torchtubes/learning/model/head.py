@@ -8,6 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from torchtubes.appearance.dino import PATCH
+from torchtubes.ops.boxes import take
 from torchtubes.ops.images import pixel_grid
 
 CELL = PATCH // 2  # pixels
@@ -78,11 +79,6 @@ class Ensemble(nn.Module):
         return Cells(*(torch.stack(parts).mean(0) for parts in zip(*answers, strict=True)))
 
 
-def take_boxes(boxes: Tensor, places: Tensor) -> Tensor:
-    """As ``take``, which would fix the batch size of an exported graph."""
-    return boxes.gather(1, places[..., None].expand(-1, -1, 4))
-
-
 def peaks(cells: Cells, count: int) -> tuple[Tensor, Tensor]:
     """The boxes (Tensor[B, N, 4]) and scores (Tensor[B, N]) of up to ``count`` cells that beat their neighbours."""
     scores = cells.logits.sigmoid()[:, None]
@@ -90,4 +86,4 @@ def peaks(cells: Cells, count: int) -> tuple[Tensor, Tensor]:
     boxes = F.avg_pool2d(rearrange(cells.boxes, "b h w c -> b c h w") * votes, 3, 1, 1) / F.avg_pool2d(votes, 3, 1, 1)
     scores = (scores * (scores == F.max_pool2d(scores, 3, 1, 1))).flatten(1)
     scores, places = scores.topk(min(count, scores.shape[1]))
-    return take_boxes(boxes.flatten(2).mT, places), scores
+    return take(boxes.flatten(2).mT, places), scores

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.learning.model.groups import Groups, pool_tokens
-from torchtubes.learning.model.head import Cells, Ensemble, peaks, take_boxes
-from torchtubes.ops.boxes import area, clip, intersection, iou, sides
+from torchtubes.learning.model.head import Cells, Ensemble, peaks
+from torchtubes.ops.boxes import area, clip, intersection, iou, sides, take
 from torchtubes.runtime.hot import hot
 
 CANDIDATES = 200  # of a picture
@@ -50,13 +50,13 @@ class DetectorNetwork(nn.Module):
         large_scores = large_scores * (sides(large_boxes).amax(2) > LARGE / 1.4)
 
         scores, order = torch.cat([scores, large_scores], 1).sort(dim=1, descending=True, stable=True)
-        boxes = clip(take_boxes(torch.cat([boxes, large_boxes], 1), order[:, :CANDIDATES]), *frames.shape[2:])
+        boxes = clip(take(torch.cat([boxes, large_boxes], 1), order[:, :CANDIDATES]), *frames.shape[2:])
         scores = scores[:, :CANDIDATES] * (sides(boxes) >= 1).all(2)
 
         # Training left out all that resembles an object, so the head also answers to bins, posts and specks.
         likeness = pool_tokens(apply_probe(tokens, self.object_test), boxes)[..., 0].clamp(0, 1)
         scores, order = (scores * ~_is_repeat(boxes, scores) * likeness).sort(dim=1, descending=True, stable=True)
-        return Found(take_boxes(boxes, order), scores, tokens)
+        return Found(take(boxes, order), scores, tokens)
 
     def embed(self, tokens: Tensor, boxes: Tensor) -> Tensor:
         return self.groups(pool_tokens(tokens, boxes))

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torchtubes.appearance.dino import patch_size
 from torchtubes.atomic import atomic_path
 from torchtubes.errors import InputError, TorchtubesError
-from torchtubes.learning.model.head import take_boxes
 from torchtubes.learning.model.network import DetectorNetwork
+from torchtubes.ops.boxes import take
 from torchtubes.runtime.precision import set_precision
 
 _OPSET = 18  # the first in which resizing can antialias
@@ -40,7 +40,7 @@ class FixedSizeDetector(nn.Module):
         labels = self.group_labels[groups]
         scores = found.scores * ((found.scores > self.score_threshold) & (labels > 0))
         scores, order = scores.sort(dim=1, descending=True, stable=True)
-        boxes = take_boxes(found.boxes, order) / images.new_tensor([columns / width, rows / height] * 2)
+        boxes = take(found.boxes, order) / images.new_tensor([columns / width, rows / height] * 2)
         return boxes * (scores[..., None] > 0), scores, labels.gather(1, order) * (scores > 0)
 
 
