@@ -17,10 +17,10 @@ def serve():
     """Starts a real server on a folder of results, and returns its address."""
     running = []
 
-    def start(results):
+    def start(results, masker=None):
         collection = Collection(results, Selection())
         collection.read_all()
-        server = ReviewServer(collection, discover)
+        server = ReviewServer(collection, discover, masker=masker)
         running.append((server, thread := Thread(target=server.run)))
         thread.start()
         return server.address

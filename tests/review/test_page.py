@@ -1,11 +1,13 @@
 """The review app's views of the whole collection, in a real browser, against the real server."""
 
 import json
+from urllib.parse import parse_qs, urlsplit
 
 from browsing import Line, open_grid, press, wait_for_save
 from made_edits import keys_of, save, spans
-from made_results import FRAMES, WIDTH, tube, write_grouped, write_result
+from made_results import FRAMES, WIDTH, tube, walker, write_grouped, write_result
 from playwright.sync_api import expect
+from red_segmenter import LENGTH, use_red_segmenter, write_rings
 
 from torchtubes.annotations.edits import JudgeGroup, Name
 from torchtubes.annotations.journal import FILE_NAME
@@ -147,3 +149,34 @@ def test_two_tabs_add_up_and_an_edit_that_is_not_saved_says_so(page, serve, tmp_
     press(page, "z", "Shift+Z")
     expect(page.locator("#saved")).to_have_text("Nothing changed · Another window has undone it")
     expect(page.locator("#redo")).to_be_disabled()
+
+
+def test_the_gallery_outlines_only_what_is_in_view_and_only_once(page, serve, tmp_path, monkeypatch):
+    segmenter, asked = use_red_segmenter(monkeypatch), []
+    page.on("request", lambda sent: "/masks?" in sent.url and asked.extend(parse_qs(urlsplit(sent.url).query)["frame"]))
+    page.set_viewport_size({"width": 600, "height": 400})  # room for one tile
+    results = write_rings(tmp_path)
+    page.goto(f"{serve(results)}#gallery?each=0")
+    tiles = page.locator(".tile")
+    expect(tiles.first.locator("img")).to_have_js_property("naturalWidth", WIDTH)
+    assert not asked
+    press(page, "m")
+    expect(masks := tiles.first.locator("path")).to_have_count(2)
+    left, top, right, bottom = walker(0)
+    points = [[left + 2, (top + bottom) / 2], [(left + right) / 2, (top + bottom) / 2], [left + 1, top + 1]]
+    covers = "(path, points) => points.map(([x, y]) => path.isPointInFill(new DOMPoint(x, y)))"
+    assert masks.first.evaluate(covers, points) == [True, False, False]  # the ring, its hole, its box's corner
+
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    assert asked == ["0"]
+    tiles.last.scroll_into_view_if_needed()
+    expect(tiles.last.locator("path")).to_have_count(2)
+    assert asked.count("0") == asked.count(str(LENGTH - 1)) == 1
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    press(page, "m")
+    expect(masks.first).to_be_hidden()
+    press(page, "m")
+    seen = segmenter.images
+    page.reload()
+    expect(masks).to_have_count(2)
+    assert segmenter.images == seen

@@ -1,14 +1,25 @@
 """The review app's view of one video, in a real browser, against the real server."""
 
+import json
 import re
+from threading import Event
 
+import drawn_segmenter as drawn
 import pytest
+import torch
 from browsing import click_at, drag, expect_frame, expect_selected, open_player, press, wait_for_save
 from made_edits import exported, keys_of, spans
-from made_results import FRAMES, WIDTH, tube, walker, write_grouped, write_result
+from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_grouped, write_result
 from playwright.sync_api import expect
 
+from torchtubes.annotations.journal import FILE_NAME
+from torchtubes.masks import masker
+from torchtubes.masks.masker import Masker
+from torchtubes.review.outlining import LazyMasker
+
 ALL = list(range(FRAMES))
+TO_DRAWN = torch.tensor([drawn.SIDE / WIDTH, drawn.SIDE / HEIGHT] * 2)
+ON_HEAD, ON_LEGS, LAST = (18, 12), (18, 40), FRAMES - 1
 
 
 def test_correcting_with_keys_and_the_pointer(page, serve, tmp_path):
@@ -139,3 +150,76 @@ def test_edits_that_no_longer_fit_are_shown_and_handed_on(page, serve, tmp_path)
     page.click("text=Set these edits aside")
     wait_for_save(page, "Set old edits aside")
     assert spans(results) == {("a", 1): ("object", [0])}
+
+
+class DrawnSegmenter(torch.nn.Module):
+    """Sees the drawn scene in every frame. It answers only while ``free`` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.asked, self.free = Event(), Event()
+        self.free.set()
+
+    def forward(self, images, prompts):
+        self.asked.set()
+        assert self.free.wait(60)
+        return drawn.segmenter(images, prompts * TO_DRAWN)
+
+
+def near(drawn_box):
+    return pytest.approx((torch.tensor(drawn_box) / TO_DRAWN).tolist(), abs=0.6)
+
+
+def test_a_click_proposes_a_box_that_keys_resize_and_save(page, serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(Masker, "_network", segmenter := DrawnSegmenter())
+    results = write_result(tmp_path, "a", tube(lane=1))
+    open_player(page, serve(results), keys_of(results)[0])
+    proposal = page.locator(".proposal")
+    press(page, "b")
+    click_at(page, ON_HEAD)
+    expect(proposal).to_contain_text("Reading 2 of 2")
+    press(page, "End")  # the click was on another frame
+    expect(proposal).to_have_text("Click an object, or drag a box round it")
+
+    segmenter.asked.clear()
+    segmenter.free.clear()
+    click_at(page, ON_LEGS)
+    assert segmenter.asked.wait(60)
+    click_at(page, ON_HEAD)  # the later click counts
+    press(page, "Enter", "a", "k", saves="Keep tube 1")  # the server answers meanwhile
+    expect(proposal).to_have_text("Finding the object…")
+    segmenter.free.set()
+    expect(proposal).to_contain_text("Reading 2 of 2")
+    press(page, ".", ",", ",")
+    expect(proposal).to_contain_text("Reading 1 of 2")
+    press(page, "Enter", saves="Draw a box")
+    assert exported(results)["a", 2][1] == {LAST: near(drawn.HEAD)}
+
+    press(page, "i")
+    click_at(page, ON_HEAD)
+    proposal.get_by_role("button", name="Smaller").click()
+    press(page, ".")
+    proposal.get_by_role("button", name="Save").click()
+    wait_for_save(page, "Ignore a region")
+    assert json.loads((results / FILE_NAME).read_text().splitlines()[-1])["edits"][0]["box"] == near(drawn.PERSON)
+    expect(proposal).to_be_empty()
+
+
+def test_without_weights_the_cause_is_named_and_dragging_works(page, serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(masker, "sam_network", torch.nn.Module)  # which spares importing transformers
+    results = write_result(tmp_path, "a", tube())
+    address = serve(results, LazyMasker(weights=tmp_path / "<b>gone"))
+    page.goto(f"{address}#gallery?masks=on")
+    cause = f"The weights {tmp_path / '<b>gone'} do not exist."
+    expect(page.locator(".alert")).to_contain_text(f"No masks. {cause}")
+    expect(page.get_by_role("button", name="Masks")).to_have_attribute("aria-pressed", "false")
+    page.get_by_role("button", name="Close").click()
+
+    open_player(page, address, keys_of(results)[0])
+    press(page, "End", "b")
+    expect_frame(page, LAST)
+    click_at(page, ON_HEAD)
+    expect(page.locator(".alert")).to_contain_text(f"but you can drag one. {cause}")
+    page.get_by_role("button", name="Close").click()
+    drag(page, (10, 10), (30, 40))
+    wait_for_save(page, "Draw a box")

@@ -23,11 +23,18 @@ def review(
     background_fraction: options.BackgroundFraction = 0.1,
     review: options.Review = None,
     video_root: options.VideoRoot = None,
+    segmenter: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="For clicks and masks: sam2-tiny, or none, which gives only rough masks."),
+    ] = "sam2-tiny",
+    weights: options.Weights = None,
+    device: options.Device = None,
 ) -> None:
     """Look at what an export would hold, and correct it, in a browser. Give the options that you export with."""
     from torchtubes.annotations.ignoring import Ignored
     from torchtubes.annotations.selection import Selection
     from torchtubes.review.collection import Collection
+    from torchtubes.review.outlining import LazyMasker
     from torchtubes.review.server import ReviewServer
 
     selection = Selection(
@@ -40,7 +47,8 @@ def review(
         unsure=unsure,
         background_fraction=background_fraction,
     )
-    server = ReviewServer(Collection(results, selection, review), _discover, port, video_root)
+    masker = LazyMasker(segmenter, weights, device)
+    server = ReviewServer(Collection(results, selection, review), _discover, port, video_root, masker)
     typer.echo(f"Open {server.address}\nEach edit is saved as you make it. Press Ctrl-C to stop.")
     if browser:
         Thread(target=webbrowser.open, args=[server.address], daemon=True).start()  # some browsers return only on exit

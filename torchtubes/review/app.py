@@ -27,6 +27,7 @@ from torchtubes.review.editing import act
 from torchtubes.review.following import Discover, Follower
 from torchtubes.review.groups import groups, has_groups
 from torchtubes.review.guard import Guard
+from torchtubes.review.outlining import LazyMasker, Outliner
 from torchtubes.review.pictures import Pictures, paint, shrink, square, to_jpeg
 from torchtubes.review.summary import VideoSummary
 
@@ -35,10 +36,15 @@ Offset = Annotated[int, Field(ge=-MAX_SIDE, le=MAX_SIDE)]
 
 
 def make_app(
-    collection: Collection, token: str, discover: Discover, video_root: str | os.PathLike[str] | None = None
+    collection: Collection,
+    token: str,
+    discover: Discover,
+    masker: LazyMasker,
+    video_root: str | os.PathLike[str] | None = None,
 ) -> ASGIApp:
     pictures = Pictures(video_root)
     follower = Follower(collection, pictures, discover)
+    outliner = Outliner(collection, pictures, masker)
 
     def locked(function: Callable[..., Any]) -> Callable[..., Any]:
         checked = validate_call(config={"arbitrary_types_allowed": True})(function)
@@ -100,6 +106,8 @@ def make_app(
         *(_route("GET", function.__name__, locked(function)) for function in readers),
         *(_route("GET", function.__name__, validate_call(function)) for function in (frame, still, painted, crop)),
         _route("GET", "videos", videos),
+        _route("GET", "readings", validate_call(outliner.readings)),
+        _route("GET", "masks", validate_call(outliner.masks)),
         _route("POST", "cards", locked(listing.cards)),
         _route("POST", "actions", locked(act)),
         _route("POST", "follow", validate_call(follower.follow)),

@@ -101,8 +101,12 @@ def to_image(pixels: Tensor) -> Image.Image:
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
 
 
+def to_pixels(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
 def paint(image: Image.Image, painting: Painting) -> Image.Image:
-    return to_image(painting.apply(torch.from_numpy(np.array(image)).permute(2, 0, 1)))
+    return to_image(painting.apply(to_pixels(image)))
 
 
 def shrink(image: Image.Image, side: int) -> Image.Image:

@@ -12,6 +12,7 @@ from torchtubes.errors import InputError
 from torchtubes.review.app import make_app
 from torchtubes.review.collection import Collection
 from torchtubes.review.following import Discover
+from torchtubes.review.outlining import LazyMasker
 
 _IDLE_SECONDS = 0.2
 _BREATH_SECONDS = 0.001  # between two videos, in which a waiting request takes the lock
@@ -26,6 +27,7 @@ class ReviewServer:
         discover: Discover,
         port: int = 0,
         video_root: str | os.PathLike[str] | None = None,
+        masker: LazyMasker | None = None,
     ) -> None:
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
@@ -37,7 +39,7 @@ class ReviewServer:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         token = secrets.token_hex(16)
         self.address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{token}/"
-        app = make_app(collection, token, discover, video_root)
+        app = make_app(collection, token, discover, masker or LazyMasker(), video_root)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", proxy_headers=False)
         self._collection, self._server, self._stopped = collection, uvicorn.Server(config), Event()
 

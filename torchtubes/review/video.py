@@ -13,7 +13,7 @@ from torchtubes.annotations.journal import History
 from torchtubes.annotations.labelled import LabelledVideo
 from torchtubes.annotations.painting import Painting
 from torchtubes.annotations.replay import correct
-from torchtubes.annotations.samples import sort_boxes
+from torchtubes.annotations.samples import Samples, sort_boxes
 from torchtubes.annotations.selection import Selection
 from torchtubes.annotations.table import Annotations
 from torchtubes.errors import InputError
@@ -64,11 +64,16 @@ class ReviewedVideo:
         self.unsure = torch.zeros_like(self.exported).index_fill_(0, self.unsure_boxes.columns, True)
         self.blocked = found.blocked(joined.tubes, selection)
 
-    def painting(self, frame: int) -> Painting:
-        """What an export does to the frame."""
+    def sample(self, frame: int) -> Samples:
+        """What an export holds of the frame."""
         samples = self.labelled.samples
         if not (own := samples.only(samples.images.new_tensor([frame]))).images.numel():
             raise InputError(f"Frame {frame} of {self.name} would not be exported.")
+        return own
+
+    def painting(self, frame: int) -> Painting:
+        """What an export does to the frame."""
+        own = self.sample(frame)
         return own.painting(own.places()[0])
 
     def _judged(self, *verdicts: Verdict) -> Tensor:

@@ -31,10 +31,10 @@ export class Controls {
     this.faultCard = new FaultCard(player, faults);
     const [correcting, viewing] = [correctingCommands(player), viewingCommands(player)];
     const tools = {
-      box: command("B", "Draw box", () => player.setTool("box"), "Draw a box on a missed object, and have it followed"),
-      region: command("I", "Ignore region", () => player.setTool("region"), "Draw a region to ignore"),
+      box: command("B", "Draw box", () => player.setTool("box"), "Click or drag round a missed object, and have it followed"),
+      region: command("I", "Ignore region", () => player.setTool("region"), "Click or drag round a region to ignore"),
     };
-    this.commands = [judging, correcting, tools, faults, viewing].flatMap(Object.values);
+    this.commands = [judging, correcting, tools, player.proposal.commands, faults, viewing].flatMap(Object.values);
 
     const usable = () => player.selectedTubes().length > 0;
     const verdicts = [judging.keep, judging.doubt, judging.reject, judging.name].map((each) => ({ ...each, usable }));
@@ -60,7 +60,7 @@ export class Controls {
     fill(this.#fate, FATES[fate] ?? "Not exported").dataset.state = fate ?? "";
     fill(this.problem, shown.error?.message);
     const marked = range && `Range: frames ${range.map((end) => footage.frames[end]).join(" to ")}`;
-    fill(this.note, marked || (note?.column === column && note.text));
+    fill(this.note, !tool && (marked || (note?.column === column && note.text))); // a tool has its own words there
     this.faultCard.draw();
     this.markButton.ariaPressed = Boolean(range);
     this.playButton.firstChild.data = playback.playing ? "Pause" : "Play";

@@ -7,7 +7,10 @@ const GRIP = 6; // CSS pixels from an edge that still take hold of it
 const SLOP = 3; // CSS pixels that a click may wander
 const MIN_SIDE = 2; // of the video's pixels
 
-/** `player` gives `tool`, and hears `pause()`, `select(key, adding)`, `ondrawn(box)` and `onmoved(shape, box)`. */
+/**
+ * `player` gives `tool`, and hears `pause()`, `select(key, adding)`, `onpoint(point)`, `ondrawn(box)` and
+ * `onmoved(shape, box)`.
+ */
 export function attachGestures(stage, player) {
   const { canvas } = stage;
   canvas.onpointermove = (event) => {
@@ -31,8 +34,10 @@ export function attachGestures(stage, player) {
     };
     drag(event, move, async (completed) => {
       const box = stage.sketch?.box;
-      if (completed && !moved && !player.tool)
-        player.select(shapeAt(stage, start)?.key ?? held?.shape.key, event.shiftKey);
+      if (completed && !moved) {
+        if (player.tool) player.onpoint(start);
+        else player.select(shapeAt(stage, start)?.key ?? held?.shape.key, event.shiftKey);
+      }
       if (completed && box && Math.min(box[2] - box[0], box[3] - box[1]) >= MIN_SIDE) {
         await (held.shape.key ? player.onmoved(held.shape, box) : player.ondrawn(box));
       }

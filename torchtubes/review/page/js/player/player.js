@@ -9,6 +9,7 @@ import { Footage } from "./footage.js";
 import { attachGestures } from "./gestures.js";
 import { Panel } from "./panel.js";
 import { Playback } from "./playback.js";
+import { Proposal } from "./proposal.js";
 import { Stage } from "./stage.js";
 import { Timeline } from "./timeline.js";
 
@@ -19,7 +20,8 @@ export class Player {
   element = h("section.view.player");
   commands = [];
   selected = new Set(); // keys of tubes, or of one region
-  tool = null; // what a drag draws: "box" or "region"
+  tool = null; // what a drag or a click draws: "box" or "region"
+  proposal = new Proposal(this);
   mark = null; // the column in which a range starts. The frame on show ends it
   fault = null; // the key of the likely identity fault that is being looked at
   note = null; // a text, and the column that it is shown in
@@ -49,7 +51,7 @@ export class Player {
     this.commands = controls.commands;
     fill(
       this.element,
-      h("div.stage", {}, this.stage.canvas, controls.problem, controls.note),
+      h("div.stage", {}, this.stage.canvas, controls.problem, controls.note, this.proposal.element),
       controls.faultCard.element,
       h("div.deck", {}, controls.transport, this.timeline.element),
       h("aside.panel", {}, controls.heading, controls.actions, this.panel.element, this.panel.history),
@@ -68,6 +70,7 @@ export class Player {
 
   reopen() {
     this.pause();
+    this.proposal.drop();
     this.options.frame = this.shownFrame;
     Object.assign(this, { column: 0, mark: null, note: null });
     return this.open();
@@ -83,6 +86,7 @@ export class Player {
 
   close() {
     this.closed = true;
+    this.proposal.drop();
     clearTimeout(this.remembering);
     this.playback?.pause();
   }
@@ -102,6 +106,7 @@ export class Player {
   }
 
   onframe(shown) {
+    if (shown.column !== this.column) this.proposal.drop();
     Object.assign(this, { shown, column: shown.column });
     this.timeline.reveal(this.column);
     this.draw();
@@ -118,12 +123,14 @@ export class Player {
     if (this.sighting?.frame === frame) shapes.push({ box: this.sighting.box });
     this.stage.scene = {
       picture: shown.picture,
+      proposed: this.proposal.box,
       shapes: shapes.map((shape) => ({ ...shape, selected: this.selected.has(shape.key) })),
     };
     this.stage.draw();
     this.timeline.draw();
     this.panel.update();
     this.controls.draw();
+    this.proposal.draw();
   }
 
   seek(column) {
@@ -179,9 +186,16 @@ export class Player {
   }
 
   setTool(tool) {
+    this.proposal.drop();
     this.tool = tool === this.tool ? null : tool;
     this.stage.canvas.style.cursor = this.tool ? "crosshair" : "default";
     this.draw();
+  }
+
+  onpoint([x, y]) {
+    if (x < 0 || y < 0 || x >= this.detail.width || y >= this.detail.height) return;
+    this.proposal.ask({ video: this.video, frame: this.shownFrame, x, y });
+    this.select(); // or a key meant for the new box would act on an old one
   }
 
   ondrawn(box) {

@@ -11,7 +11,7 @@ export class Stage {
   zoom = 1;
   bare = false;
   sketch = null; // the key and box of what is being dragged
-  scene = { picture: null, shapes: [] }; // a shape is a tube's box or a region
+  scene = { picture: null, shapes: [], proposed: null }; // a shape is a tube's box or a region
 
   constructor(size) {
     this.size = size;
@@ -57,7 +57,7 @@ export class Stage {
 
   draw() {
     const context = clearCanvas(this.canvas);
-    const { picture, shapes } = this.scene;
+    const { picture, shapes, proposed } = this.scene;
     const { scale, origin } = this;
     if (picture) context.drawImage(picture, ...origin, this.size.width * scale, this.size.height * scale);
     if (this.bare) return;
@@ -65,6 +65,7 @@ export class Stage {
       shape.key && shape.key === this.sketch?.key ? { ...shape, box: this.sketch.box } : shape,
     );
     if (this.sketch && !this.sketch.key) drawn.push({ ...this.sketch, selected: true });
+    else if (proposed) drawn.push({ box: proposed, selected: true, fixed: true });
     const rank = ({ selected, role, region }) => (selected ? 3 : region ? 0 : role === "label" ? 2 : 1);
     for (const shape of drawn.sort((a, b) => rank(a) - rank(b))) {
       const [x1, y1, x2, y2] = shape.box.map((value, axis) => origin[axis % 2] + value * scale);
@@ -73,7 +74,7 @@ export class Stage {
   }
 }
 
-function drawShape(context, { id, verdict, name, role, gap, region, selected }, [x, y, width, height]) {
+function drawShape(context, { id, verdict, name, role, gap, region, selected, fixed }, [x, y, width, height]) {
   const firm = role === "label" || role === "unsure";
   const colour = firm ? tubeColour(id, verdict) : role ? UNUSED : "#fff";
   if (region || role === "unsure")
@@ -96,7 +97,7 @@ function drawShape(context, { id, verdict, name, role, gap, region, selected }, 
     context.fillStyle = "#0b0d12";
     context.fillText(text, x + 4, top + 8.5);
   }
-  if (!selected) return;
+  if (!selected || fixed) return;
   Object.assign(context, { fillStyle: "#fff", strokeStyle: "#0b0d12", lineWidth: 1 });
   for (const [left, top] of [
     [x, y],
