@@ -92,6 +92,6 @@ def test_a_mistake_gets_one_message(command, tmp_path, line, message):
 def test_fetch_weights_fills_the_folder_that_extract_will_read(command, monkeypatch):
     monkeypatch.setenv("TORCHTUBES_WEIGHTS", "nets")
     monkeypatch.setattr(weights, "_download", lambda url, path: None)
-    monkeypatch.setattr(weights, "_dino_from_hub", lambda: __file__)
-    listed = "nets/raft_small.pth\nnets/dinov2_small.safetensors\nnets/alexnet.pth\n"
+    monkeypatch.setattr(weights, "_from_hub", lambda name: __file__)
+    listed = "nets/raft_small.pth\nnets/dinov2_small.safetensors\nnets/sam2_tiny.safetensors\nnets/alexnet.pth\n"
     assert command("fetch-weights")[:2] == (0, listed)
