@@ -118,4 +118,4 @@ def load_network(path: Path) -> tuple[DetectorNetwork, Description]:
 
 
 def _not_a_detector(path: Path) -> WeightsError:
-    return WeightsError(f"{path} is damaged, is no detector of torchtubes, or has a format that this version cannot read.")
+    return WeightsError(f"{path} is damaged, is no detector of torchtubes, or has a format that is unknown here.")
