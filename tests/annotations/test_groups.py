@@ -56,6 +56,19 @@ def test_a_tube_wins_over_its_group_and_a_group_over_its_saved_name(tmp_path):
     assert [classes(results)["b", number] for number in (1, 2)] == ["object", "fox"]
 
 
+def test_an_accepted_name_ranks_between_a_tubes_own_and_its_groups(tmp_path):
+    results = write_grouped(tmp_path, "a", tube(range(5), group=0), tube(range(5, FRAMES), group=0), names=["fox"])
+    video, first, second = keys_of(results)
+    save(results, ops.Name(video=video, target=second, name="cub", suggested=True))
+    save(results, ops.Join(video=video, target=first, other=second))
+    assert classes(results) == {("a", 1): "cub"}
+    save(results, ops.Name(video=video, target=first, name="cat"))
+    save(results, ops.Name(video=video, target=first, name="hen", suggested=True))  # as a stale tab may
+    assert classes(results) == {("a", 1): "cat"}
+    save(results, ops.Name(video=video, target=first))
+    assert classes(results) == {("a", 1): "fox"}
+
+
 def test_a_name_on_the_same_object_in_another_result_wins_over_the_group(tmp_path):
     write_grouped(tmp_path, "a", tube(group=0), names=["hen"])
     results = write_result(tmp_path, "b", tube(score=0.8))

@@ -199,6 +199,14 @@ def test_a_name_does_not_pass_to_an_object_that_was_only_crossed(tmp_path, relab
     assert [name for name, _ in relabelled(results)] == ["dog", "object"]
 
 
+def test_an_accepted_name_stays_and_does_not_become_an_example(tmp_path, relabelled):
+    results = write_result(tmp_path, "a", tube(), tube(lane=1))
+    video, upper, _ = keys_of(results)
+    save(results, edits.Name(video=video, target=upper, name="dog", suggested=True))
+    assert [name for name, _ in relabelled(results)] == ["dog", "object"]
+    assert not any(row.own_name for row in list_videos(tmp_path / "out")[0].load().rows)
+
+
 def test_a_kept_tube_keeps_the_class_of_its_old_group(tmp_path, relabelled):
     results = write_grouped(tmp_path, "a", tube(group=0), names=["fox"])
     video, upper = keys_of(results)

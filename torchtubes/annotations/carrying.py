@@ -35,7 +35,7 @@ def _as_edits(table: Annotations) -> Iterator[ops.AnyEdit]:
     if table.complete_frames:
         yield ops.Complete(video=video, target="complete", frames=sorted(table.complete_frames))
     for place, row in enumerate(table.rows):
-        if not (row.own_verdict or row.own_name or row.handmade or row.absent):
+        if not (row.own_verdict or row.own_name or row.accepted_name or row.handmade or row.absent):
             continue
         seen = _sighting(table.tubes, place)
         tube: dict[str, Any] = {"video": video, "result": table.name, "target": row.key, "seen": seen}
@@ -43,6 +43,8 @@ def _as_edits(table: Annotations) -> Iterator[ops.AnyEdit]:
             yield ops.Judge(**tube, verdict=row.own_verdict)
         if row.own_name:
             yield ops.Name(**tube, name=row.own_name)
+        elif row.accepted_name:
+            yield ops.Name(**tube, name=row.accepted_name, suggested=True)
         if row.handmade:  # placing no box changes none, and marks them as a person's
             yield ops.Place(**tube, frames=[], boxes=[])
         if row.absent:

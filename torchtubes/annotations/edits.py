@@ -55,8 +55,11 @@ class Judge(_Edit):
 
 
 class Name(_Edit):
+    """With ``suggested``, a person only accepted the name, along with many others."""
+
     op: Literal["name"] = "name"
     name: ClassName | None = None
+    suggested: Literal[True] | None = None
 
 
 class Erase(_Edit):

@@ -75,7 +75,7 @@ def _name_drawn_tubes(table: Annotations, min_score: float | None) -> Annotation
 
 
 def _named_after(heir: Row, other: Row) -> Row:
-    return replace(heir, own_name=heir.own_name or other.own_name, group_name=heir.group_name or other.group_name)
+    return replace(heir.named_after(other), group_name=heir.group_name or other.group_name)
 
 
 def _merge(table: Annotations, merging: Tensor) -> Annotations:

@@ -139,8 +139,10 @@ class _Replay:
         match edit:
             case ops.Judge():
                 draft.decide(own_verdict=edit.verdict)
+            case ops.Name(suggested=True):
+                draft.decide(accepted_name=edit.name)
             case ops.Name():
-                draft.decide(own_name=edit.name)
+                draft.decide(own_name=edit.name, accepted_name=None)
             case ops.Erase():
                 self._withdraw_found(draft, draft.take((draft.frames >= edit.first) & (draft.frames <= edit.last)))
             case ops.Place():
@@ -155,7 +157,7 @@ class _Replay:
     def _join(self, draft: _Draft, other: _Draft) -> None:
         self._withdraw_found(other, other.overlay(draft.boxes))
         draft.boxes, grouped = other.boxes, draft.row if draft.row.group else other.row
-        draft.decide(own_name=draft.row.own_name or other.row.own_name, absent=draft.row.absent | other.row.absent)
+        draft.row = replace(draft.row.named_after(other.row), absent=draft.row.absent | other.row.absent)
         draft.decide(group=grouped.group, group_name=grouped.group_name, group_rejected=grouped.group_rejected)
 
     def _relabel(self, edit: ops.Relabel) -> None:

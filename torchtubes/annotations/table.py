@@ -46,6 +46,7 @@ class Row:
         result, source_id: a place in ``results``, and its id there, if it has one.
         marked: it is the object that a person marked for `discover`.
         own_verdict, own_name: what a person decided on this tube.
+        accepted_name: a suggestion that they accepted. Like a group's name, it does not vouch for the tube.
         group_rejected, group_name: what holds otherwise.
         handmade: a person drew, moved, trimmed, split, joined or imported boxes of it.
         absent: the frames of its gaps in which a person saw that the object is not there.
@@ -60,6 +61,7 @@ class Row:
     group: Group | None = None
     own_verdict: Verdict | None = None
     own_name: str | None = None
+    accepted_name: str | None = None
     group_rejected: bool = False
     group_name: str | None = None
     handmade: bool = False
@@ -72,7 +74,7 @@ class Row:
 
     @property
     def name(self) -> str | None:
-        return self.own_name or self.group_name
+        return self.own_name or self.accepted_name or self.group_name
 
     @property
     def is_vouched_for(self) -> bool:
@@ -86,6 +88,11 @@ class Row:
     def is_guess(self) -> bool:
         """Whether neither motion nor a person is behind it."""
         return self.origin == "appearance" and not (self.is_settled or self.own_name)
+
+    def named_after(self, other: "Row") -> Self:
+        """With the names that were given to the tube ``other``, where it has none."""
+        own_name, accepted_name = self.own_name or other.own_name, self.accepted_name or other.accepted_name
+        return replace(self, own_name=own_name, accepted_name=accepted_name)
 
     def judge(self, score: float, keep: bool, min_score: float | None = None) -> Verdict:
         """A person's verdict, or else that of the tube's ``score`` and its mark ``keep``."""

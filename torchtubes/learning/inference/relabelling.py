@@ -103,7 +103,9 @@ def with_decisions(new: Annotations, pseudo_labels: PseudoLabels) -> Annotations
             row = replace(row, own_verdict=donor.verdict, handmade=donor.handmade)
         # It has no group of its name if no video with that name could be read, or if it was never looked at.
         needs_name = donor.own_name or (donor.name != row.group_name and donor.verdict != "reject")
-        rows.append(replace(row, own_name=donor.name if needs_name else None, absent=frozenset(frames.tolist())))
+        if needs_name:
+            row = row.named_after(donor) if donor.accepted_name else replace(row, own_name=donor.name)
+        rows.append(replace(row, absent=frozenset(frames.tolist())))
     return replace(new, rows=rows)
 
 
