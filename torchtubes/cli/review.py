@@ -34,6 +34,7 @@ def review(
     from torchtubes.annotations.ignoring import Ignored
     from torchtubes.annotations.selection import Selection
     from torchtubes.review.collection import Collection
+    from torchtubes.review.embeddings import Embeddings
     from torchtubes.review.outlining import LazyMasker
     from torchtubes.review.server import ReviewServer
 
@@ -48,7 +49,9 @@ def review(
         background_fraction=background_fraction,
     )
     masker = LazyMasker(segmenter, weights, device)
-    server = ReviewServer(Collection(results, selection, review), _discover, port, video_root, masker)
+    collection = Collection(results, selection, review)
+    embeddings = Embeddings(collection, video_root, weights, device)
+    server = ReviewServer(collection, _discover, port, video_root, masker, embeddings)
     typer.echo(f"Open {server.address}\nEach edit is saved as you make it. Press Ctrl-C to stop.")
     if browser:
         Thread(target=webbrowser.open, args=[server.address], daemon=True).start()  # some browsers return only on exit

@@ -24,11 +24,13 @@ from torchtubes.result_file import Frame
 from torchtubes.review import detail, listing
 from torchtubes.review.collection import Collection
 from torchtubes.review.editing import act
+from torchtubes.review.embeddings import Embeddings
 from torchtubes.review.following import Discover, Follower
 from torchtubes.review.groups import groups, has_groups
 from torchtubes.review.guard import Guard
 from torchtubes.review.outlining import LazyMasker, Outliner
 from torchtubes.review.pictures import Pictures, paint, shrink, square, to_jpeg
+from torchtubes.review.suggestions import Suggester
 from torchtubes.review.summary import VideoSummary
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
@@ -40,6 +42,7 @@ def make_app(
     token: str,
     discover: Discover,
     masker: LazyMasker,
+    embeddings: Embeddings,
     video_root: str | os.PathLike[str] | None = None,
 ) -> ASGIApp:
     pictures = Pictures(video_root)
@@ -108,6 +111,7 @@ def make_app(
         _route("GET", "videos", videos),
         _route("GET", "readings", validate_call(outliner.readings)),
         _route("GET", "masks", validate_call(outliner.masks)),
+        _route("GET", "suggestions", validate_call(Suggester(collection, embeddings).suggestions)),
         _route("POST", "cards", locked(listing.cards)),
         _route("POST", "actions", locked(act)),
         _route("POST", "follow", validate_call(follower.follow)),

@@ -107,7 +107,11 @@ def _changes_nothing(collection: Collection, edit: AnyEdit) -> bool:
             if not collection.is_current(edit.video):
                 return False
             tube = collection.summary(edit.video).tubes[edit.target]
-            return tube.own_verdict == edit.verdict if isinstance(edit, ops.Judge) else tube.own_name == edit.name
+            if isinstance(edit, ops.Judge):
+                return tube.own_verdict == edit.verdict
+            if edit.suggested:
+                return tube.accepted_name == edit.name
+            return tube.own_name == edit.name and not tube.accepted_name
         case ops.Erase():
             frames = collection.video(edit.video).boxes_by_frame(edit.target)
             return not any(edit.first <= frame <= edit.last for frame in frames)

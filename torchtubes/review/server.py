@@ -11,6 +11,7 @@ import uvicorn
 from torchtubes.errors import InputError
 from torchtubes.review.app import make_app
 from torchtubes.review.collection import Collection
+from torchtubes.review.embeddings import Embeddings
 from torchtubes.review.following import Discover
 from torchtubes.review.outlining import LazyMasker
 
@@ -28,6 +29,7 @@ class ReviewServer:
         port: int = 0,
         video_root: str | os.PathLike[str] | None = None,
         masker: LazyMasker | None = None,
+        embeddings: Embeddings | None = None,
     ) -> None:
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
@@ -39,19 +41,22 @@ class ReviewServer:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         token = secrets.token_hex(16)
         self.address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{token}/"
-        app = make_app(collection, token, discover, masker or LazyMasker(), video_root)
+        self._embeddings = embeddings or Embeddings(collection, video_root)
+        app = make_app(collection, token, discover, masker or LazyMasker(), self._embeddings, video_root)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", proxy_headers=False)
         self._collection, self._server, self._stopped = collection, uvicorn.Server(config), Event()
 
     def run(self) -> None:
         """Returns after Ctrl-C or ``stop``."""
-        reader = Thread(target=self._read_on)
-        reader.start()
+        workers = Thread(target=self._read_on), Thread(target=self._embeddings.run, args=[self._stopped])
+        for worker in workers:
+            worker.start()
         try:
             self._server.run([self._socket])
         finally:
             self._stopped.set()
-            reader.join()
+            for worker in workers:
+                worker.join()
 
     def stop(self) -> None:
         self._server.should_exit = True

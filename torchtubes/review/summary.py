@@ -31,6 +31,8 @@ class TubeSummary(NamedTuple):
     group: Group | None
     own_verdict: Verdict | None
     own_name: str | None
+    accepted_name: str | None
+    group_name: str | None
     trusted: bool  # whether its result marks it ``keep``
     first: int
     last: int
@@ -43,7 +45,7 @@ class TubeSummary(NamedTuple):
     @property
     def apart(self) -> bool:
         """Whether it was named or rejected singly, whatever becomes of its group."""
-        return self.own_verdict == "reject" or self.own_name is not None
+        return self.own_verdict == "reject" or bool(self.own_name or self.accepted_name)
 
     @property
     def effect(self) -> float:
@@ -111,6 +113,8 @@ class VideoSummary:
                 group=known.group,
                 own_verdict=known.own_verdict,
                 own_name=known.own_name,
+                accepted_name=known.accepted_name,
+                group_name=known.group_name,
                 trusted=trusted[row],
                 first=first,
                 last=last,

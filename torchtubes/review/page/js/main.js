@@ -8,6 +8,7 @@ import { Player } from "./player/player.js";
 import { currentRoute } from "./route.js";
 import { connect, redo, session, undo } from "./session.js";
 import { retryThumbnails } from "./thumbnails.js";
+import { Classes } from "./views/classes.js";
 import { Gallery } from "./views/gallery.js";
 import { Groups } from "./views/groups.js";
 import { Overview } from "./views/overview.js";
@@ -15,7 +16,14 @@ import { TubeGrid } from "./views/tubes.js";
 
 // A view has `element`, `commands`, `open()` and `refresh()`, and may have `close()`.
 const VIEWS = new Map(
-  Object.entries({ groups: Groups, tubes: TubeGrid, gallery: Gallery, overview: Overview, video: Player }),
+  Object.entries({
+    groups: Groups,
+    classes: Classes,
+    tubes: TubeGrid,
+    gallery: Gallery,
+    overview: Overview,
+    video: Player,
+  }),
 );
 const byId = (id) => document.getElementById(id);
 
@@ -66,7 +74,7 @@ function showStatus() {
   const reading = status.unread > 0 && `Reading results: ${number(status.unread)} to go`;
   const following = status.following != null && `Following: ${Math.round(100 * status.following)}%`;
   fill(byId("folder"), status.folder);
-  byId("groups").hidden = !status.grouped;
+  byId("groups-tab").hidden = !status.grouped;
   fill(byId("busy"), following || reading);
   byId("saved").dataset.state = failed ? "failed" : pending ? "saving" : unchanged ? "unchanged" : "saved";
   fill(byId("saved"), failed ? "Not saved" : pending ? "Saving…" : last);

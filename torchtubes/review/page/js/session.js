@@ -37,6 +37,8 @@ export function commitPlanned(plan) {
   });
 }
 
+export const allSaved = () => queue;
+
 export const revoke = ({ id, title }) => commitPlanned(() => ({ title: `Undo: ${title}`, undoes: id }));
 export const undo = () => reverse("undo", "redo", "Undo");
 export const redo = () => reverse("redo", "undo", "Redo");

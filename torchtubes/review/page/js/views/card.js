@@ -4,6 +4,7 @@ import { url } from "../api.js";
 import { EXPORTED, tubeColour } from "../colours.js";
 import { boxStyle, clamp, count, fill, h } from "../dom.js";
 import { verdictBadge } from "../judging.js";
+import { session } from "../session.js";
 import { showThumbnail, thumbnail } from "../thumbnails.js";
 
 const CONTEXT = 1.5; // a crop's side over the box's longer one, so that a box that cuts its object shows it
@@ -49,9 +50,15 @@ export function drawCard(element, tube, onsighting) {
   return fill(
     element,
     crop,
-    h("div.line", {}, h("b.class", {}, tube.name), h("span.muted", {}, tube.score.toFixed(2))),
+    h("div.line", {}, className(tube), h("span.muted", {}, tube.score.toFixed(2))),
     h("div.line.muted", {}, h("span", { title: tube.videoName }, tube.videoName), h("span", {}, effect)),
   );
+}
+
+function className({ name, named, suggestion }) {
+  if (!suggestion) return h("b.class", {}, name);
+  const style = { borderColor: tubeColour(session.status.classes.indexOf(suggestion) + 1) };
+  return h("b.class.suggestion", { style, title: "Suggested, and not saved" }, `${suggestion}?`, named && h("s", {}, name));
 }
 
 /** A square around the box: inside the frame if it fits, else centred on the frame. */

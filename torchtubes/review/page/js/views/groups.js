@@ -47,6 +47,12 @@ export class Groups {
         onCurrent((row) => row.group.rejected && row.judge(false)),
         "Take the rejection back",
       ),
+      command(
+        "S",
+        "",
+        onCurrent((row) => row.split.click()),
+        "Split the group, by naming a few of its tubes",
+      ),
       command(["ArrowUp", "ArrowDown"], "Move", (key) => this.choose(this.cursor + (key === "ArrowUp" ? -1 : 1))),
       command(
         "Enter",
@@ -145,9 +151,10 @@ class GroupRow {
     };
     this.rejection = h("button", { onclick: () => this.judge(!this.group.rejected) });
     this.tubes = h("a.button", { title: "To name or reject those that do not belong" }, "Show tubes");
+    this.split = h("a.button", { title: "Name a few of its tubes, and get suggestions for the rest" }, "Split");
     this.crops = h("div.crops");
     const facts = h("div.row", {}, this.title, this.badge, this.counts);
-    const controls = h("div.row.push", {}, this.input, this.rejection, this.tubes);
+    const controls = h("div.row.push", {}, this.input, this.rejection, this.split, this.tubes);
     this.element = h("article.group", {}, h("div.row", {}, facts, controls), this.crops);
   }
 
@@ -173,6 +180,7 @@ class GroupRow {
     fill(this.counts, counts.filter(Boolean).join(" · "));
     fill(this.rejection, group.rejected ? "Restore" : "Reject");
     this.tubes.href = link("tubes", { detector: group.detector, group: group.number });
+    this.split.href = link("classes", { detector: group.detector, group: group.number });
     this.input.ariaLabel = `Class of group ${group.number}`;
     const mixed = group.names.map((name) => name || "no name").join(" or ");
     this.input.placeholder = group.names.length > 1 ? `Now ${mixed}` : "Name the class";

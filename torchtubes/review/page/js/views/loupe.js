@@ -45,6 +45,7 @@ export class Loupe {
     const href = playerLink(tube, sighting);
     const facts = {
       Class: tube.name,
+      Suggested: tube.suggestion,
       Group: tube.group && `${tube.group[1]}`,
       Score: tube.score.toFixed(2),
       Frames: `${tube.first} to ${tube.last}`,

@@ -36,13 +36,14 @@ export class TubeGrid {
   anchor = 0;
   clicked = false; // whether the cursor is on a card that was clicked, and so looks selected
   relisting = null; // resolves once the list for a new search or menu choice is shown
+  emptyText = "No tube matches.";
 
   constructor(options) {
     this.options = { search: "", show: "all", sort: "effect", ...options };
-    const judging = judgingCommands(
+    const judging = (this.judging = judgingCommands(
       () => this.selection(),
       () => this.onceListed(() => this.advance()),
-    );
+    ));
     const waiting = (each) => ({ ...each, run: (key) => this.onceListed(() => each.run(key)) });
     const all = command(["A", "Ctrl+A"], "Select all", () => this.selectWhere(() => true), "Select every listed tube");
     const selecting = [
@@ -77,7 +78,7 @@ export class TubeGrid {
     const name =
       options.name &&
       h("a.button.filter", { href: link("tubes"), title: "Show every class's tubes" }, `Class ${options.name} ×`);
-    const toolbar = h(
+    this.toolbar = h(
       "div.toolbar",
       {},
       group,
@@ -93,17 +94,29 @@ export class TubeGrid {
         [waiting(all), judging.keep, judging.doubt, judging.reject, judging.name].map((each) => button(each)),
       ),
     );
-    this.element = h("section.view", {}, toolbar, h("div.split", {}, this.scroller.element, this.loupe.element));
+    this.element = h("section.view", {}, this.toolbar, h("div.split", {}, this.scroller.element, this.loupe.element));
+  }
+
+  list() {
+    return get("tubes", this.options);
+  }
+
+  get canListAll() {
+    return !session.status.unread;
+  }
+
+  cards(tubes) {
+    return post("cards", { tubes });
   }
 
   async open() {
     const asked = (this.asked = Symbol());
-    const { tubes, total, complete } = await get("tubes", this.options);
+    const { tubes, total, complete } = await this.list();
     if (asked !== this.asked) return;
     Object.assign(this, { listed: [], selected: new Set(), cursor: 0, anchor: 0, total, complete });
     Object.assign(this, { touched: false, clicked: false });
     this.relist.hidden = complete;
-    await this.scroller.show((offset) => this.makeCards(tubes, offset), "No tube matches.");
+    await this.scroller.show((offset) => this.makeCards(tubes, offset), this.emptyText);
     if (asked !== this.asked) return;
     this.listed = tubes; // only now can a key act on them, as only now are they shown
     this.mark();
@@ -122,7 +135,7 @@ export class TubeGrid {
   }
 
   async makeCards(tubes, offset) {
-    const cards = await post("cards", { tubes: tubes.slice(offset, offset + BATCH) });
+    const cards = await this.cards(tubes.slice(offset, offset + BATCH));
     return cards.map((card, index) => {
       const place = offset + index;
       const element = h("div.card", { role: "option", ariaSelected: this.selected.has(place) });
@@ -144,9 +157,9 @@ export class TubeGrid {
     await this.relisting;
     if (!this.listed.length && this.grid.children.length) return this.open(); // the last listing failed
     const unused = !this.touched && !this.scroller.element.scrollTop;
-    if (!this.complete && unused && (!this.listed.length || !session.status.unread)) return this.open();
+    if (!this.complete && unused && (!this.listed.length || this.canListAll)) return this.open();
     const [listed, elements] = [this.listed, [...this.grid.children]];
-    const cards = await post("cards", { tubes: listed.slice(0, elements.length) });
+    const cards = await this.cards(listed.slice(0, elements.length));
     if (listed !== this.listed) return;
     cards.forEach((card, place) => {
       if (JSON.stringify(card) !== JSON.stringify(elements[place].card)) this.draw(elements[place], card);
