@@ -145,4 +145,11 @@ def test_a_group_is_split_by_keys_and_accepting_is_one_action(page, serve, resul
     press(page, "z", saves="Undo: Accept 2 suggestions")
     expect(page.locator(".suggestion")).to_have_count(2)
     assert classes(results) == before
+
+    video, kept, doubtful = keys_of(results, "d")
+    save(results, Judge(video=video, target=doubtful, verdict="keep"))
+    save(results, NameGroup(detector="d1", group=0), Name(video=video, target=kept, name="fox"))
+    expect(page.locator(".advice")).to_have_text("Sort again to list 1 further suggestion.")
+    press(page, "y", saves="Accept 3 suggestions")
+    assert spans(results)["d", 2][0] == "object"  # it has no card, so nobody has seen its suggestion
     assert page.evaluate("window.ran") is None

@@ -17,14 +17,15 @@ export class Classes extends TubeGrid {
   emptyText = "";
   offer = { tubes: [], complete: false };
   start = true; // whether the server is to set to work, and to try again what has failed
-  suggested = new Map(); // by `keyOf`, the names that would change a class
+  sorted = new Set(); // the `keyOf` of the tubes at the last sorting. Later ones have no card, and are not accepted
+  suggested = new Map(); // by `keyOf`, those of them whose class would change
 
   constructor(options) {
     super(options);
     const { detector = "", group = 0 } = options;
     this.options = { detector, group };
     const sort = command("R", "Sort again", () => this.sortAgain(), "List the least sure suggestions first");
-    const accept = command("Y", "Accept all", () => this.accept(), "Accept every suggestion");
+    const accept = command("Y", "Accept all", () => this.accept(), "Accept every suggestion in the list");
     this.commands.push(sort, accept);
     this.accepting = button(accept, { disabled: true });
     this.counts = h("div.row.counts.muted");
@@ -36,7 +37,7 @@ export class Classes extends TubeGrid {
   }
 
   async list() {
-    await this.ask();
+    await this.ask({ sorting: true });
     const { tubes, limit, complete } = this.offer;
     return { tubes: tubes.slice(0, limit), total: tubes.length, complete };
   }
@@ -47,7 +48,7 @@ export class Classes extends TubeGrid {
 
   async cards(tubes) {
     const cards = await super.cards(tubes);
-    return cards.map((card) => card && { ...card, suggestion: this.suggested.get(keyOf(card)) });
+    return cards.map((card) => card && { ...card, suggestion: this.suggested.get(keyOf(card))?.name });
   }
 
   async refresh() {
@@ -60,14 +61,16 @@ export class Classes extends TubeGrid {
   }
 
   /** Calls take turns, so that an old answer cannot overwrite a newer one. */
-  ask() {
+  ask({ sorting = false } = {}) {
     const step = async () => {
       const began = performance.now();
       const offer = await get("suggestions", { ...this.options, start: this.start });
       this.start = false;
       const tubes = offer.tubes.map(([video, key, id, name, changes]) => ({ video, key, id, name, changes }));
       this.offer = { ...offer, tubes };
-      this.suggested = new Map(tubes.filter(({ changes }) => changes).map((tube) => [keyOf(tube), tube.name]));
+      if (sorting) this.sorted = new Set(tubes.map(keyOf));
+      const changing = tubes.filter((tube) => tube.changes && this.sorted.has(keyOf(tube)));
+      this.suggested = new Map(changing.map((tube) => [keyOf(tube), tube]));
       this.describe();
       clearTimeout(this.timer);
       const pause = Math.max(POLL_MS, 10 * (performance.now() - began)); // which leaves the server time to work
@@ -78,7 +81,7 @@ export class Classes extends TubeGrid {
 
   describe() {
     const counts = new Map(session.status.classes.map((name) => [name, 0]));
-    for (const name of this.suggested.values()) counts.set(name, (counts.get(name) ?? 0) + 1);
+    for (const { name } of this.suggested.values()) counts.set(name, (counts.get(name) ?? 0) + 1);
     const entry = ([name, tubes], place) =>
       (place < 9 || tubes > 0) &&
       h("span", {}, place < 9 && keyCap(`${place + 1}`), " ", name, tubes > 0 && h("b", {}, ` +${number(tubes)}`));
@@ -93,6 +96,8 @@ export class Classes extends TubeGrid {
     const { tubes, complete, problem } = this.offer;
     if (!tubes.length) return complete && !problem && "No kept tube is left to name.";
     if (!tubes[0].name) return "Name a tube of each kind, and the rest get suggestions.";
+    const unlisted = tubes.filter(({ changes }) => changes).length - this.suggested.size;
+    if (unlisted) return `Sort again to list ${count(unlisted, "further suggestion")}.`;
     if (!this.suggested.size) return "The named tubes suggest no change. To split a class, name a tube of the other kind.";
     return `${count(this.suggested.size, "suggestion")}, not saved. Sort again, correct the first few, then accept the rest.`;
   }
@@ -106,7 +111,7 @@ export class Classes extends TubeGrid {
   accept() {
     commitPlanned(async () => {
       await this.asking;
-      const tubes = this.offer.tubes.filter(({ changes }) => changes);
+      const tubes = [...this.suggested.values()];
       const edits = tubes.map((tube) => edit("name", tube, { name: tube.name, suggested: true }));
       return { title: `Accept ${count(edits.length, "suggestion")}`, edits };
     });
