@@ -10,7 +10,8 @@ from torchtubes.learning.model.groups import find_groups
 from torchtubes.learning.model.head import Ensemble
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.model.storage import Description, identify
-from torchtubes.learning.training import cuts, fitting, pseudo_labels
+from torchtubes.learning.settings import LearnSettings
+from torchtubes.learning.training import cuts, pseudo_labels
 
 PATCHES = 150
 
@@ -30,11 +31,11 @@ def untrained_detector(names=("fox", None), heads=2):
 
 def shrink(patch: pytest.MonkeyPatch):
     """Makes `learn` small, and keeps its worker in this process, where that holds too."""
-    patch.setattr(training, "load_dino", lambda folder: (small_network(), ""))
+    patch.setattr(training, "load_dino", lambda folder, name: (small_network(), ""))
     patch.setattr(training, "load_segmenter", lambda name, folder: None)
     patch.setattr(cuts, "SIDE", 112)
-    patch.setattr(fitting, "_BATCH", 4)
-    patch.setattr(fitting, "_HEADS", 2)
+    patch.setitem(LearnSettings.__init__.__kwdefaults__, "batch_views", 4)
+    patch.setitem(LearnSettings.__init__.__kwdefaults__, "heads", 2)
     patch.setattr(pseudo_labels, "MIN_PATCHES", PATCHES)
     patch.setattr("torchtubes.batch.run.Worker", InProcess)
     patch.setattr(training, "Worker", InProcess)

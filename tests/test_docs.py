@@ -30,6 +30,7 @@ TASK_PAGES = {  # and files that each must leave
 }
 # The examples assume a GPU and a long, large video.
 SMALLER = {'"cuda"': '"cpu"', "(592, 153, 616, 234), frame=40": "(20, 20, 50, 50), frame=2", "10, 500, 9000": "1, 3"}
+SMALLER |= {'out="learned", ': 'out="learned-here", steps=1, ', "views=640": "views=2"}
 SMALLER_COMMANDS = {
     "learn results": "learn results --views 4 --steps 2",
     "review learned": "review learned --no-browser",
@@ -69,7 +70,9 @@ def given(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", sorted(EXAMPLES.keys() - RUN_BY_THEIR_OWN_TESTS - TASK_PAGES.keys()))
-def test_python_examples_run(page, given):
+def test_python_examples_run(page, given, monkeypatch):
+    shrink(monkeypatch)
+    monkeypatch.setattr("torchtubes.learning.training.plan.MIN_BOXES", 1)
     for example in EXAMPLES[page]:
         exec(compile(replaced(example, SMALLER), page, "exec"), given)
 

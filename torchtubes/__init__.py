@@ -12,6 +12,7 @@ __all__ = [
     "DefaultMethod",
     "DefaultSettings",
     "Detector",
+    "LearnSettings",
     "Method",
     "TorchtubesError",
     "TubeDataset",
@@ -22,6 +23,7 @@ __all__ = [
     "discover",
     "export",
     "extract",
+    "learn",
     "selective_search",
 ]
 
@@ -30,6 +32,7 @@ _MODULE_OF = {
     "DefaultMethod": "extraction.default.method",
     "DefaultSettings": "extraction.default.settings",
     "Detector": "learning.model.detector",
+    "LearnSettings": "learning.settings",
     "Method": "streaming.window",
     "TubeDataset": "training",
     "TubeExtractor": "extraction.extractor",
@@ -37,6 +40,7 @@ _MODULE_OF = {
     "Tubes": "tubes",
     "discover": "api",
     "extract": "api",
+    "learn": "api",
     "selective_search": "proposals",
 }
 
@@ -44,11 +48,12 @@ _display.renderers["image/jpeg"] = lambda tubes: import_module(f"{__name__}.viz.
 
 if TYPE_CHECKING:
     from torchtubes import export
-    from torchtubes.api import discover, extract
+    from torchtubes.api import discover, extract, learn
     from torchtubes.extraction.default.method import DefaultMethod
     from torchtubes.extraction.default.settings import DefaultSettings
     from torchtubes.extraction.extractor import TubeExtractor
     from torchtubes.learning.model.detector import Detector
+    from torchtubes.learning.settings import LearnSettings
     from torchtubes.proposals import selective_search
     from torchtubes.streaming.window import Method
     from torchtubes.training import TubeDataset, TubeStream

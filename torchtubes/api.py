@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
+from torchtubes.batch.learn import learn_collection
 from torchtubes.discovery.default.method import DefaultMethod
 from torchtubes.discovery.marks import check_box, choose_mark
 from torchtubes.discovery.paper.method import PaperMethod
@@ -19,6 +21,8 @@ from torchtubes.errors import InputError
 from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.io.weights import DINO, load_dino
+from torchtubes.learning.model.detector import Detector
+from torchtubes.learning.settings import LearnSettings
 from torchtubes.settings import resolve_device
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
@@ -53,6 +57,59 @@ def extract(
     return extractor(
         video, decoder=decoder, start_seconds=start_seconds, end_seconds=end_seconds, stride=stride, progress=progress
     )
+
+
+def learn(
+    results: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    settings: LearnSettings | None = None,
+    views: int | None = None,
+    steps: int | None = None,
+    backbone: str | None = None,
+    segmenter: str | None = None,
+    seed: int | None = None,
+    objects: int | None = None,
+    review: str | os.PathLike[str] | None = None,
+    video_root: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    compile: bool = False,
+    workers: int | None = None,
+    timeout: float = 300,
+    replace_reviewed: bool = False,
+) -> Detector:
+    """Trains a detector on a folder of ``results``, and labels their videos again into ``out``.
+
+    The keywords are the options of `torchtubes learn`. Returns the detector, on the CPU.
+
+    Args:
+        views, steps, backbone, segmenter, seed: where given, they replace those of ``settings``.
+    """
+    changes = {"views": views, "steps": steps, "backbone": backbone, "segmenter": segmenter, "seed": seed}
+    given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
+    summary = learn_collection(
+        Path(results),
+        Path(out),
+        settings=settings,
+        objects=objects,
+        review=_path(review),
+        video_root=_path(video_root),
+        weights=_path(weights or os.environ.get("TORCHTUBES_WEIGHTS")),  # workers may have an older environment
+        device=None if device is None else str(device),
+        compile=compile,
+        workers=workers,
+        timeout_seconds=timeout,
+        replace_reviewed=replace_reviewed,
+        **given,
+    )
+    if summary:
+        summary.raise_for_failures()
+    return Detector.load(out)
+
+
+def _path(path: str | os.PathLike[str] | None) -> Path | None:
+    return Path(path) if path else None
 
 
 @torch.compiler.disable  # a caller's compiled step treats it as opaque

@@ -16,6 +16,7 @@ PRESETS = {  # flow, features and appearance
 FLOWS = ("raft-small", "raft-large", "inverse-search")
 FEATURES = ("alexnet", "hog", "timm:NAME")
 APPEARANCES = ("dinov2-small", "none")
+BACKBONES = ("dinov2-small", "dinov2-base")
 SEGMENTERS = ("sam2-tiny", "none")
 CROPS = ("shared", "warped")
 

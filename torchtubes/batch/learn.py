@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -32,10 +32,10 @@ from torchtubes.io.video import Selection, Video, open_video
 from torchtubes.learning.inference.relabelling import relabel, with_decisions
 from torchtubes.learning.model.classes import record_names
 from torchtubes.learning.model.storage import FILE_NAME, folder_lock, load_network, read_description
+from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.plan import TrainingPlan, plan_training
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.runtime.hot import Compiler, compiling
-from torchtubes.settings import SEGMENTERS
 from torchtubes.streaming.feed import Reading
 from torchtubes.tracking.arena import check_objects
 from torchtubes.tubes import Tubes
@@ -47,21 +47,20 @@ def learn_collection(
     results: Path,
     out: Path,
     *,
-    views: int | None = None,
-    steps: int | None = None,
+    settings: LearnSettings | None = None,
     objects: int | None = None,
-    segmenter: str = SEGMENTERS[0],
     review: Path | None = None,
     video_root: Path | None = None,
     weights: Path | None = None,
     device: str | None = None,
     compile: bool = False,
-    seed: int = 0,
     workers: int | None = None,
     timeout_seconds: float = 300,
     replace_reviewed: bool = False,
+    **changes: Any,
 ) -> Summary | None:
-    """Returns once all ranks have finished: None, except on rank 0."""
+    """Returns once all ranks have finished: None, except on rank 0. ``changes`` replace fields of ``settings``."""
+    settings = replace(settings or LearnSettings(), **changes)
     source, target = folder_of(results).resolve(), out.resolve()
     if results.exists() and (target.is_relative_to(source) or source.is_relative_to(target)):
         raise InputError(f"The results {results} are never changed, so give an --out that lies beside them, not {out}.")
@@ -85,9 +84,7 @@ def learn_collection(
     if ranks.rank > 0:
         return relabel_all(ranks=ranks)
 
-    plan = plan_training(
-        list_videos(results, review), views=views, steps=steps, seed=seed, segmenter=segmenter, video_root=video_root
-    )
+    plan = plan_training(list_videos(results, review), settings, video_root=video_root)
     _needs_training(plan, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
     with _alone_in(out):
         if _needs_training(plan, out, replace_reviewed):
@@ -153,6 +150,7 @@ class _Relabeller:
 @dataclass(frozen=True, kw_only=True)
 class LearnTask(Task):
     command, doing, done = "learn", "Relabelling", "relabelled"
+    needs_script = False
 
     objects: int | None = None
     review: Path | None = None

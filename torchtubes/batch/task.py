@@ -46,6 +46,7 @@ class Task:
     command: ClassVar[str] = "extract"
     doing: ClassVar[str] = "Extracting"
     done: ClassVar[str] = "extracted"
+    needs_script: ClassVar[bool] = True  # the caller's script may define what ``build`` makes, so workers import it
 
     build: Callable[[], Any]
     out: Path

@@ -18,6 +18,7 @@ from torchtubes.io.inputs import Job
 from torchtubes.io.weights import load_dino, load_sam
 from torchtubes.learning.flow import train_detector
 from torchtubes.learning.model.storage import FILE_NAME, save_network
+from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.plan import TrainingPlan
 from torchtubes.segmentation.objects import Segmenter
 from torchtubes.segmentation.sam import Sam, sam_network
@@ -29,7 +30,7 @@ def train(
     plan: TrainingPlan, out: Path, weights: Path | None, device: torch.device, *, or_cpu: bool, timeout_seconds: float
 ) -> None:
     """Writes the detector into ``out``. With ``or_cpu``, a GPU that does not work is replaced by the CPU."""
-    task = _TrainingTask(build=partial(_Networks, weights, plan.segmenter), out=out, training=plan)
+    task = _TrainingTask(build=partial(_Networks, weights, plan.settings), out=out, training=plan)
     try:
         with closing(Worker(task, device, torch.get_num_threads(), timeout_seconds)) as worker:
             worker.start()
@@ -48,14 +49,16 @@ def load_segmenter(name: str, weights: Path | None) -> Segmenter | None:
 
 
 class _Networks(nn.Module):
-    def __init__(self, weights: Path | None, segmenter: str) -> None:
+    def __init__(self, weights: Path | None, settings: LearnSettings) -> None:
         super().__init__()
-        self.backbone = DinoTokens(load_dino(weights)[0])
-        self.segmenter = load_segmenter(segmenter, weights)
+        self.backbone = DinoTokens(load_dino(weights, settings.backbone)[0])
+        self.segmenter = load_segmenter(settings.segmenter, weights)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _TrainingTask(Task):
+    needs_script = False
+
     training: TrainingPlan
 
     def _run(self, extractor: _Networks, job: Job, progress: Callable[[float], None]) -> Outcome:

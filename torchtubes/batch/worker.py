@@ -6,8 +6,9 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -20,6 +21,7 @@ from torchtubes.settings import try_device
 
 _BEAT_SECONDS = 0.2
 _KILLED = -9  # what the kernel does to the largest process when memory runs out
+_STARTING = threading.Lock()
 
 
 class Worker:
@@ -43,7 +45,7 @@ class Worker:
             context: Any = multiprocessing.get_context(self._start_method)
             context.set_forkserver_preload([__name__])
             self._connection, theirs = context.Pipe()
-            with theirs:
+            with theirs, nullcontext() if self._arguments[0].needs_script else _without_script():
                 process = context.Process(target=_serve, args=(theirs, *self._arguments))
                 process.start()
             self._process = process
@@ -97,6 +99,18 @@ class Worker:
             self._process.kill()
             self._process.join(5)  # one that is stuck on a dead network mount may never end
             return self._process.exitcode or 0
+
+
+@contextmanager
+def _without_script() -> Iterator[None]:
+    """A new process would run the caller's script again, unless that seems to be a package's ``__main__``."""
+    script = sys.modules["__main__"]
+    with _STARTING:
+        own, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
+        try:
+            yield
+        finally:
+            script.__spec__ = own
 
 
 def _ending(code: int) -> str:

@@ -8,7 +8,8 @@ def fetch_weights(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]...", help="raft-small, dinov2-small, sam2-tiny, alexnet (the default), raft-large."
+            metavar="[NAME]...",
+            help="By default raft-small, dinov2-small, sam2-tiny and alexnet. Also raft-large and dinov2-base.",
         ),
     ] = None,
     out: Annotated[

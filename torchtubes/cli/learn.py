@@ -19,6 +19,9 @@ def learn(
         typer.Option(min=1, metavar="N", help="Of training. By default one for each view, and at least 500."),
     ] = None,
     objects: options.Objects = None,
+    backbone: Annotated[
+        str, typer.Option(metavar="NAME", help="dinov2-small, or the larger and slower dinov2-base.")
+    ] = "dinov2-small",
     segmenter: Annotated[
         str, typer.Option(metavar="NAME", help="sam2-tiny, which mends the boxes that it trains on, or none.")
     ] = "sam2-tiny",
@@ -41,6 +44,7 @@ def learn(
         views=views,
         steps=steps,
         objects=objects,
+        backbone=backbone,
         segmenter=segmenter,
         review=review,
         video_root=video_root,

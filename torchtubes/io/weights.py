@@ -36,9 +36,12 @@ NETWORKS = {
     "raft_large": _Network(raft_large, Raft_Large_Weights.DEFAULT.url),
     "alexnet": _Network(alexnet, AlexNet_Weights.IMAGENET1K_V1.url),
 }
-DINO, SAM = "dinov2_small", "sam2_tiny"
-_DINO_MODEL = "vit_small_patch14_dinov2.lvd142m"  # timm's name
-_REPOSITORIES = {DINO: f"timm/{_DINO_MODEL}", SAM: "facebook/sam2.1-hiera-tiny"}  # on Hugging Face
+DINO, LARGER_DINO, SAM = "dinov2_small", "dinov2_base", "sam2_tiny"
+_REPOSITORIES = {  # on Hugging Face
+    DINO: "timm/vit_small_patch14_dinov2.lvd142m",
+    LARGER_DINO: "timm/vit_base_patch14_dinov2.lvd142m",
+    SAM: "facebook/sam2.1-hiera-tiny",
+}
 
 
 def fetch_weights(
@@ -94,6 +97,9 @@ def _from_hub(name: str) -> Path:
 
 
 def _ways_out(name: str) -> str:
+    if name == LARGER_DINO:
+        by_name = WAYS_OUT.replace("fetch-weights", "fetch-weights dinov2-base")
+        return by_name.replace("use --preset offline, which needs none", "leave out --backbone")
     return WAYS_OUT.replace("--preset offline", "--segmenter none") if name == SAM else WAYS_OUT
 
 
@@ -105,22 +111,22 @@ def _find(name: str, folder: str | os.PathLike[str] | None) -> Path:
     return path if folder and (path := Path(folder, f"{name}.safetensors").expanduser()).is_file() else _from_hub(name)
 
 
-def dino_network() -> nn.Module:
-    """DINOv2-S on the meta device, with no weights yet."""
+def dino_network(name: str = DINO) -> nn.Module:
+    """DINOv2 on the meta device, with no weights yet."""
     import timm  # which takes seconds
 
     with torch.device("meta"):
-        return timm.create_model(_DINO_MODEL, dynamic_img_size=True)
+        return timm.create_model(_REPOSITORIES[name].removeprefix("timm/"), dynamic_img_size=True)
 
 
-def load_dino(folder: str | os.PathLike[str] | None = None) -> tuple[nn.Module, str]:
-    """Returns the trained DINOv2-S and the SHA-256 of its file: the one in ``folder``, or else Hugging Face's."""
-    path = _find(DINO, folder)
-    network = dino_network()
+def load_dino(folder: str | os.PathLike[str] | None = None, name: str = DINO) -> tuple[nn.Module, str]:
+    """Returns the trained DINOv2 and the SHA-256 of its file: the one in ``folder``, or else Hugging Face's."""
+    name = name.replace("-", "_")
+    path, network = _find(name, folder), dino_network(name)
     try:
         network.load_state_dict(load_file(path), assign=True)
     except (SafetensorError, RuntimeError) as error:
-        raise WeightsError(f"{path} does not hold timm's {_DINO_MODEL}. Delete it. {WAYS_OUT}") from error
+        raise WeightsError(f"{path} does not hold {_REPOSITORIES[name]}. Delete it. {_ways_out(name)}") from error
     return network.float(), _sha256(path)
 
 

@@ -29,7 +29,7 @@ def train_detector(
     plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, scratch: Path
 ) -> tuple[DetectorNetwork, Description]:
     """Keeps its work in the folder ``scratch``, and goes on from what a stopped run of this plan left there."""
-    work = scratch / plan.digest
+    work, seed = scratch / plan.digest, plan.settings.seed
     for other in scratch.glob("*"):
         if other != work:
             shutil.rmtree(other)
@@ -38,7 +38,7 @@ def train_detector(
     with progress_bar("Preparing examples", plan.views) as progress:
         for place, source in enumerate(plan.sources):
             numbers = range(place, plan.views, len(plan.sources))
-            seeds = {work / f"{number}.safetensors": hash((plan.seed, number)) % 2**32 for number in numbers}
+            seeds = {work / f"{number}.safetensors": hash((seed, number)) % 2**32 for number in numbers}
             try:
                 cut_views(PseudoLabels.of(source.stored.load()), source.video, seeds, backbone, segmenter, progress)
             except InputError as error:
@@ -56,17 +56,15 @@ def train_detector(
         torch.cat([pooled, rare]),
         torch.cat([weights, weights.mean().expand(len(rare))]),
         names + rare_names,
-        torch.Generator().manual_seed(plan.seed),
+        torch.Generator().manual_seed(seed),
     )
 
     views = [file for own in files for file in own]
     probe = fit_object_probe(lambda: (read_views([view], backbone.mean.device) for view in views), len(examples))
     with progress_bar("Making collages", len(views)) as progress:
-        collages = [
-            file for own in files for file in make_collages(own, views, probe.cpu(), backbone, plan.seed, progress)
-        ]
+        collages = [file for own in files for file in make_collages(own, views, probe.cpu(), backbone, seed, progress)]
     with progress_bar("Training", plan.steps) as progress:
-        head = fit_head(views + collages, backbone, probe, plan.steps, plan.seed, work / "checkpoint.pt", progress)
+        head = fit_head(views + collages, backbone, probe, plan.steps, plan.settings, work / "checkpoint.pt", progress)
     network = DetectorNetwork(backbone, head, groups).eval()
     usual = (pooled.to(probe.device) @ probe[:-1] + probe[-1]).median()
     network.object_test = probe / usual.clamp(min=_LEAST_USUAL)
@@ -74,6 +72,7 @@ def train_detector(
         id=identify(network),
         patches=round(median(source.patches for source in plan.sources)),
         attention_heads=backbone.network.blocks[0].attn.num_heads,
+        backbone=plan.settings.backbone,
         group_names=group_names,
         rejected=[False] * len(group_names),
         lesson=plan.digest,

@@ -40,6 +40,7 @@ class Detector(nn.Module):
         classes: label ``n`` is ``classes[n - 1]``. They are the names given in the review, sorted, with "object"
             for the groups that have none.
         patches: each image is scaled to about this many squares of 14 pixels. More find smaller objects, more slowly.
+        backbone: the name of its frozen network, such as "dinov2-small".
         score_threshold: boxes that score less are not returned.
     """
 
@@ -55,6 +56,10 @@ class Detector(nn.Module):
         labels = [self.classes.index(name) + 1 if name else 0 for name in names]
         self.register_buffer("group_labels", torch.tensor(labels, device="cpu"), persistent=False)
         self.eval()
+
+    @property
+    def backbone(self) -> str:
+        return self.description.backbone
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, classes: Sequence[str] | None = None) -> Self:

@@ -17,6 +17,7 @@ from torchtubes.errors import WeightsError
 from torchtubes.learning.model.groups import Groups
 from torchtubes.learning.model.head import Ensemble
 from torchtubes.learning.model.network import DetectorNetwork
+from torchtubes.settings import BACKBONES
 
 FILE_NAME = "detector.safetensors"
 FORMAT: Final = 2
@@ -41,6 +42,7 @@ class Description(Names):
     id: str  # a digest of the weights, by which results and reviews know the detector's groups
     patches: Annotated[int, Field(gt=0)]
     attention_heads: Annotated[int, Field(gt=0)]
+    backbone: str = BACKBONES[0]
     lesson: str = ""  # a digest of what `learn` trained it on; empty in a file that a user saved
     reviewed: Names | None = None  # as its folder's review has changed them, for when the file leaves that folder
 

@@ -12,12 +12,11 @@ from torchtubes.atomic import atomic_path
 from torchtubes.learning.model.head import Ensemble
 from torchtubes.learning.model.loss import losses
 from torchtubes.learning.model.network import head_precision
+from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.probe import with_sure_background
 from torchtubes.learning.training.views import read_views
 
-_HEADS = 3
-_BATCH = 16  # views
-_LEARNING_RATE, _WEIGHT_DECAY = 3e-3, 0.05
+_WEIGHT_DECAY = 0.05
 _WARM_UP, _FULL_DOUBT = 0.15, 0.5  # shares of the steps
 _DROPPED_CHANNELS = 0.15  # of the tokens, so that the head cannot lean on what marks one video
 _STEPS_BETWEEN_CHECKPOINTS = 100
@@ -28,7 +27,7 @@ def fit_head(
     backbone: DinoTokens,
     probe: Tensor,
     steps: int,
-    seed: int,
+    settings: LearnSettings,
     checkpoint: Path,
     progress: Callable[[int], None],
 ) -> Ensemble:
@@ -37,10 +36,10 @@ def fit_head(
     Args:
         probe: background that passes this probe for objects is left out of the loss.
     """
-    device, precision = backbone.mean.device, head_precision(backbone)
+    device, precision, seed, batch = backbone.mean.device, head_precision(backbone), settings.seed, settings.batch_views
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        head = Ensemble(backbone.channels, _HEADS)
+        head = Ensemble(backbone.channels, settings.heads)
     head.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     first = 0
@@ -53,15 +52,16 @@ def fit_head(
     for step in range(first, steps):
         generator, done = torch.Generator().manual_seed(hash((seed, step)) % 2**32), (step + 1) / steps
         for member in head.members:  # each draws its own views
-            rows = torch.randint(len(files), (_BATCH,), generator=generator, device="cpu")
+            rows = torch.randint(len(files), (batch,), generator=generator, device="cpu")
             views = read_views([files[row] for row in rows.tolist()], device)
             views = views._replace(tokens=views.tokens.to(precision))
-            kept = torch.rand(_BATCH, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
+            kept = torch.rand(batch, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
             cells = member(views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens), views.frames)
             targets = with_sure_background(views, probe).targets
             torch.stack([*losses(cells, targets, doubt=min(1.0, done / _FULL_DOUBT)).values()]).sum().backward()
 
-        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(done / _WARM_UP, math.cos(done * math.pi / 2) ** 2)
+        schedule = min(done / _WARM_UP, math.cos(done * math.pi / 2) ** 2)
+        optimizer.param_groups[0]["lr"] = settings.learning_rate * schedule
         optimizer.step()
         optimizer.zero_grad()
         if (step + 1) % _STEPS_BETWEEN_CHECKPOINTS == 0:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,16 +12,17 @@ from torchtubes.annotations.folders import StoredVideo
 from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.learning.model.storage import FORMAT
+from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.examples import Example, gather_named
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.progress import progress_bar
-from torchtubes.settings import SEGMENTERS, check_choice
 from torchtubes.version import __version__
 
 MIN_BOXES = 20
 _VIEWS_OF_A_VIDEO, _FEWEST_OF_A_VIDEO = 64, 4
 _MIN_VIEWS, _MAX_VIEWS = 320, 4096
 _MIN_STEPS = 500
+_ALWAYS_DIGESTED = ("views", "steps", "seed", "segmenter")
 
 
 class _Source(NamedTuple):
@@ -36,8 +37,7 @@ class TrainingPlan:
     sources: list[_Source]  # the videos to take views from
     views: int
     steps: int
-    seed: int
-    segmenter: str
+    settings: LearnSettings
     named: dict[str, list[Example]]  # a few boxes of each class, in case no view shows it
     faults: dict[str, str]  # by name, why a video cannot be used
     digest: str  # of all that shapes the detector
@@ -45,15 +45,12 @@ class TrainingPlan:
 
 def plan_training(
     videos: Sequence[StoredVideo],
+    settings: LearnSettings | None = None,
     *,
-    views: int | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-    segmenter: str = SEGMENTERS[0],
     video_root: str | os.PathLike[str] | None = None,
 ) -> TrainingPlan:
     """Reads each result once. Where there are too many videos, it takes the reviewed ones and a sample of the rest."""
-    check_choice("segmenter", segmenter, SEGMENTERS)
+    settings = settings or LearnSettings()
     sources, faults, boxes, digest = [], {}, 0, hashlib.sha256()
     named: dict[str, list[Example]] = {}
     with progress_bar("Reading results", len(videos)) as progress:
@@ -83,18 +80,20 @@ def plan_training(
             f"Too little to learn from: {boxes} trusted boxes, and at least {MIN_BOXES} are needed. {advice}"
         )
 
-    views = views or min(max(_VIEWS_OF_A_VIDEO * len(sources), _MIN_VIEWS), _MAX_VIEWS)
-    steps = steps or max(views, _MIN_STEPS)
-    random.Random(seed).shuffle(sources)
+    views = settings.views or min(max(_VIEWS_OF_A_VIDEO * len(sources), _MIN_VIEWS), _MAX_VIEWS)
+    steps = settings.steps or max(views, _MIN_STEPS)
+    random.Random(settings.seed).shuffle(sources)
     sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
-    digest.update(f"{views} {steps} {seed} {FORMAT} {__version__}".encode())
-    digest.update(segmenter.removeprefix("none").encode())
+    digest.update(f"{views} {steps} {settings.seed} {FORMAT} {__version__}".encode())
+    digest.update(settings.segmenter.removeprefix("none").encode())
+    for name, value in asdict(settings).items():  # a setting at its default leaves earlier detectors up to date
+        if name not in _ALWAYS_DIGESTED and value != getattr(LearnSettings(), name):
+            digest.update(f"{name} {value}".encode())
     return TrainingPlan(
         sources=sources,
         views=views,
         steps=steps,
-        seed=seed % 2**32,
-        segmenter=segmenter,
+        settings=replace(settings, seed=settings.seed % 2**32),
         named=named,
         faults=faults,
         digest=digest.hexdigest()[:16],
