@@ -63,6 +63,7 @@ def learn(
     results: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
+    labels: str | os.PathLike[str] | None = None,
     settings: LearnSettings | None = None,
     views: int | None = None,
     steps: int | None = None,
@@ -84,6 +85,7 @@ def learn(
     The keywords are the options of `torchtubes learn`. Returns the detector, on the CPU.
 
     Args:
+        labels: a COCO or YOLO set of images to train on too. It gives the classes.
         views, steps, backbone, segmenter, seed: where given, they replace those of ``settings``.
     """
     changes = {"views": views, "steps": steps, "backbone": backbone, "segmenter": segmenter, "seed": seed}
@@ -92,6 +94,7 @@ def learn(
         Path(results),
         Path(out),
         settings=settings,
+        labels=_path(labels),
         objects=objects,
         review=_path(review),
         video_root=_path(video_root),

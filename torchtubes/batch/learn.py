@@ -4,7 +4,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from torchtubes.batch.run import Summary, default_workers, run_batch
 from torchtubes.batch.task import Outcome, Task, in_shares
 from torchtubes.batch.training import SCRATCH, train
 from torchtubes.errors import InputError
+from torchtubes.export.image_set import open_image_set
 from torchtubes.io.inputs import Job
 from torchtubes.io.results import RESULT_SUFFIX, Request, folder_of, locate_video, result_name
 from torchtubes.io.video import Selection, Video, open_video
@@ -48,6 +49,7 @@ def learn_collection(
     out: Path,
     *,
     settings: LearnSettings | None = None,
+    labels: Path | None = None,
     objects: int | None = None,
     review: Path | None = None,
     video_root: Path | None = None,
@@ -84,9 +86,12 @@ def learn_collection(
     if ranks.rank > 0:
         return relabel_all(ranks=ranks)
 
-    plan = plan_training(list_videos(results, review), settings, video_root=video_root)
-    _needs_training(plan, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
-    with _alone_in(out):
+    videos = list_videos(results, review)
+    with ExitStack() as held:
+        images = held.enter_context(open_image_set(labels)) if labels else []
+        plan = plan_training(videos, settings, images=images, video_root=video_root)
+        _needs_training(plan, out, replace_reviewed)  # so that a refusal leaves not even a lock behind
+        held.enter_context(_alone_in(out))
         if _needs_training(plan, out, replace_reviewed):
             check_writable(out)
             train(plan, out, weights, own_device, or_cpu=or_cpu, timeout_seconds=timeout_seconds)

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,10 @@ from torchtubes.cli import options
 def learn(
     results: options.Results,
     out: options.Out,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="SET", help="COCO or YOLO images to train on too, which give the classes and box style."),
+    ] = None,
     views: Annotated[
         int | None,
         typer.Option(
@@ -41,6 +46,7 @@ def learn(
     summary = learn_collection(
         results,
         out,
+        labels=labels,
         views=views,
         steps=steps,
         objects=objects,

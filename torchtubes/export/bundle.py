@@ -1,8 +1,10 @@
 """The files that a tool exported, in a folder or a ZIP file, and what is read from them."""
 
 import io
+import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,6 +35,7 @@ class LabelledImage(NamedTuple):
     labels: list[Label]
     size: tuple[float, float] | None = None  # the width and height that the boxes are measured in, if it is known
     file: "ImageFile | None" = None
+    place: str = ""  # the path of its label file, and any that this gives for the image
 
     def resized(self, width: float, height: float) -> "LabelledImage":
         """With its boxes measured in another size."""
@@ -82,6 +85,21 @@ class Bundle:
         paths = [*self.recorded, *self._visible]
         return {path.stem: ImageFile(self, path) for path in paths if path.suffix.lower() in IMAGE_SUFFIXES}
 
+    @cached_property
+    def _namesakes(self) -> dict[str, list[PurePosixPath]]:
+        by_stem: dict[str, list[PurePosixPath]] = {}
+        for path in self._visible:
+            if path.suffix.lower() in IMAGE_SUFFIXES:
+                by_stem.setdefault(path.stem, []).append(path)
+        return by_stem
+
+    def likeliest_images(self, image: LabelledImage) -> list[PurePosixPath]:
+        """The files of its name whose paths are most like its place, as ``images/val/`` is like ``labels/val/``."""
+        wanted = _words(f"images {image.place}")
+        merits = {path: (_words(str(path)) & wanted).total() for path in self._namesakes.get(image.stem, [])}
+        best = max(merits.values(), default=0)
+        return [path for path, merit in merits.items() if merit == best]
+
     @contextmanager
     def at_line(self, path: PurePosixPath, number: int) -> Iterator[None]:
         """Names the place of a bad value."""
@@ -116,11 +134,18 @@ class ImageFile:
 
 
 @contextmanager
-def open_bundle(path: Path) -> Iterator[Bundle]:
-    """A COCO file brings no other labels. ``gt.txt`` and a list of classes stand for the dataset that they are in."""
+def open_bundle(path: Path, all_images: bool = False) -> Iterator[Bundle]:
+    """A COCO file brings no other labels. ``gt.txt`` and a list of classes stand for the dataset that they are in.
+
+    With ``all_images``, a COCO file brings every image of its dataset, and not only those in an export's place.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json" and all_images:
+        path = path.absolute()
+        root = path.parents[path.parent.name == "annotations"]
+        yield _of_files(root, [path, *(file for file in root.rglob("*") if file.suffix.lower() in IMAGE_SUFFIXES)])
+    elif path.suffix.lower() == ".json":
         images = (file for file in path.parent.glob("images/*") if file.suffix.lower() in IMAGE_SUFFIXES)
         yield _of_files(path.parent, [path, *images, *path.parent.glob(f"{EXPORT_RECORD}/*.json")])
     elif path.suffix.lower() == ".zip":
@@ -133,6 +158,10 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
     else:
         root = path if path.is_dir() else path.absolute().parents[path.match("gt/gt.txt")]
         yield _of_files(root, (file for file in root.rglob("*") if file.is_file()))
+
+
+def _words(path: str) -> Counter[str]:
+    return Counter(re.findall(r"[^\W\d_]+|\d+", path.casefold()))
 
 
 def _of_files(root: Path, files: Iterable[Path]) -> Bundle:

@@ -179,13 +179,13 @@ def _read_files(bundle: Bundle, paths: list[PurePosixPath]) -> list[LabelledImag
         try:
             document = json.loads(bundle.read(path))
             if isinstance(document, dict) and "images" in document:
-                images += _images(document)
+                images += _images(document, path)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{bundle.root / path} is not a usable COCO file: {error}.") from error
     return [image._replace(file=bundle.images.get(image.stem)) for image in images]
 
 
-def _images(document: dict[str, Any]) -> list[LabelledImage]:
+def _images(document: dict[str, Any], path: PurePosixPath) -> list[LabelledImage]:
     file = check_document(document, _File)
     names = {category.id: category.name for category in file.categories}
     images = {
@@ -194,6 +194,7 @@ def _images(document: dict[str, Any]) -> list[LabelledImage]:
             PureWindowsPath(image.file_name).stem,
             [],
             (image.width, image.height) if image.width and image.height else None,
+            place=f"{path} {image.file_name}",
         )
         for image in file.images
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchtubes.errors import InputError
-from torchtubes.export.bundle import LabelledImage, open_bundle
+from torchtubes.export.bundle import Bundle, LabelledImage, open_bundle
 from torchtubes.export.coco import read_coco
 from torchtubes.export.label_studio import is_from_label_studio
 from torchtubes.export.mot import read_mot
@@ -29,7 +29,11 @@ def open_dataset(path: Path, sequence: Path | None = None, trust_empty: bool = F
                 "classes, or a MOT sequence, as a folder or a ZIP file."
             )
         images = undo_roboflow(bundle, images)
-        unseen = {image.stem for image in images} - {image.stem for image in images if image.labels}
-        if trust_empty or not unseen or not is_from_label_studio(bundle, images):
-            unseen = set()
-        yield Dataset([image for image in images if image.stem not in unseen], sorted(unseen))
+        yield Dataset(images, []) if trust_empty else without_unseen(bundle, images)
+
+
+def without_unseen(bundle: Bundle, images: list[LabelledImage]) -> Dataset:
+    unseen = {image.stem for image in images} - {image.stem for image in images if image.labels}
+    if not unseen or not is_from_label_studio(bundle, images):
+        unseen = set()
+    return Dataset([image for image in images if image.stem not in unseen], sorted(unseen))

@@ -109,7 +109,7 @@ def read_yolo(bundle: Bundle) -> list[LabelledImage]:
         if listed := [line for line in lines.values() if line.lower().endswith(IMAGE_SUFFIXES)]:
             stems += [PureWindowsPath(line).stem for line in listed]
         elif lines or path.stem.casefold() not in _SUBSETS:
-            images.append(image := LabelledImage(path.stem, [], SHARES))
+            images.append(image := LabelledImage(path.stem, [], SHARES, place=str(path)))
             for number, line in lines.items():
                 with bundle.at_line(path, number):
                     image.labels.append(_label(line, config))

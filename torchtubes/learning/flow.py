@@ -1,10 +1,17 @@
-"""From a collection of results to its detector: cut views, find the groups, paste collages, and train the heads."""
+"""From a collection of results to its detector: cut views, find the groups, paste collages, and train the heads.
 
+A labelled set adds views of its own. A first head learns from those alone, and redraws motion's boxes in their style.
+"""
+
+import math
 import shutil
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 import torch
+from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.errors import InputError
@@ -12,17 +19,20 @@ from torchtubes.learning.model.groups import find_groups
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.model.storage import Description, identify
 from torchtubes.learning.training.collages import make_collages
-from torchtubes.learning.training.cuts import cut_views
-from torchtubes.learning.training.examples import pool_examples
+from torchtubes.learning.training.cuts import cut_image_views, cut_views
+from torchtubes.learning.training.examples import Examples, collect_examples, with_classes_of
 from torchtubes.learning.training.fitting import fit_head
-from torchtubes.learning.training.plan import TrainingPlan
+from torchtubes.learning.training.plan import VIEWS_OF_A_VIDEO, TrainingPlan
 from torchtubes.learning.training.probe import fit_object_probe
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
-from torchtubes.learning.training.views import read_examples, read_views
+from torchtubes.learning.training.restyling import restyle_views, restyled_file
+from torchtubes.learning.training.views import read_views
 from torchtubes.progress import progress_bar
 from torchtubes.segmentation.objects import Segmenter
 
 _LEAST_USUAL = 0.1  # of the object probe on the examples. Near 0, it tells them from nothing
+
+_Files = list[list[Path]]  # the views of each video. A labelled set's come in lots of a video's size
 
 
 def train_detector(
@@ -34,46 +44,75 @@ def train_detector(
         if other != work:
             shutil.rmtree(other)
 
-    files: list[list[Path]] = []  # of each video
-    with progress_bar("Preparing examples", plan.views) as progress:
-        for place, source in enumerate(plan.sources):
-            numbers = range(place, plan.views, len(plan.sources))
-            seeds = {work / f"{number}.safetensors": hash((seed, number)) % 2**32 for number in numbers}
-            try:
-                cut_views(PseudoLabels.of(source.stored.load()), source.video, seeds, backbone, segmenter, progress)
-            except InputError as error:
-                progress.print(f"Not learning from all of {source.stored.name}: {error}")
-            files.append([file for file in seeds if file.exists()])
-
-    examples = [read_examples(own) for own in files if own]
-    if not (names := [name for _, own in examples for name in own]):
-        raise InputError("Too little to learn from: no view shows a trusted box. Raise --views.")
-    # Every video weighs the same, so that a kind which only one of them shows can have its group.
-    weights = torch.cat([pooled.new_ones(len(pooled)) / len(pooled) for pooled, _ in examples])
-    pooled = torch.cat([pooled for pooled, _ in examples])
-    rare, rare_names = pool_examples({n: own for n, own in plan.named.items() if n not in names}, backbone)
+    of_images, of_videos = _cut(plan, backbone, segmenter, work)
+    if of_images and of_videos:
+        classes = {name: plan.named[name] for image in plan.images for name in image.names}
+        true = collect_examples(of_images, classes, backbone)
+        of_videos = _restyle(of_videos, of_images, true, plan, backbone, work)
+        examples = with_classes_of(true, collect_examples(of_images + of_videos, plan.named, backbone))
+    else:
+        examples = collect_examples(of_images + of_videos, plan.named, backbone)
     groups, group_names = find_groups(
-        torch.cat([pooled, rare]),
-        torch.cat([weights, weights.mean().expand(len(rare))]),
-        names + rare_names,
-        torch.Generator().manual_seed(seed),
+        examples.pooled, examples.weights, examples.names, torch.Generator().manual_seed(seed)
     )
 
-    views = [file for own in files for file in own]
-    probe = fit_object_probe(lambda: (read_views([view], backbone.mean.device) for view in views), len(examples))
-    with progress_bar("Making collages", len(views)) as progress:
-        collages = [file for own in files for file in make_collages(own, views, probe.cpu(), backbone, seed, progress)]
+    probe, views = _with_collages(of_images + of_videos, backbone, seed)
     with progress_bar("Training", plan.steps) as progress:
-        head = fit_head(views + collages, backbone, probe, plan.steps, plan.settings, work / "checkpoint.pt", progress)
+        head = fit_head(views, backbone, probe, plan.steps, plan.settings, work / "checkpoint.pt", progress)
     network = DetectorNetwork(backbone, head, groups).eval()
-    usual = (pooled.to(probe.device) @ probe[:-1] + probe[-1]).median()
-    network.object_test = probe / usual.clamp(min=_LEAST_USUAL)
+    if not of_images:  # they show the heads true background, and the probe would only cost their faint objects
+        usual = (examples.pooled[: examples.in_views].to(probe.device) @ probe[:-1] + probe[-1]).median()
+        network.object_test = probe / usual.clamp(min=_LEAST_USUAL)
     return network, Description(
         id=identify(network),
-        patches=round(median(source.patches for source in plan.sources)),
+        patches=round(median([own.patches for own in plan.sources] + [own.patches for own in plan.images])),
         attention_heads=backbone.network.blocks[0].attn.num_heads,
         backbone=plan.settings.backbone,
         group_names=group_names,
         rejected=[False] * len(group_names),
         lesson=plan.digest,
     )
+
+
+def _cut(plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, work: Path) -> tuple[_Files, _Files]:
+    """The views of the labelled images, and those of the videos."""
+
+    def seeds(numbers: range) -> dict[Path, int]:
+        return {work / f"{number}.safetensors": hash((plan.settings.seed, number)) % 2**32 for number in numbers}
+
+    of_videos, first = [], plan.views - plan.image_views
+    with progress_bar("Preparing examples", plan.views) as progress:
+        for place, image in enumerate(plan.images, first):
+            cut_image_views(image, seeds(range(place, plan.views, len(plan.images))), backbone, segmenter, progress)
+        for place, source in enumerate(plan.sources):
+            files = seeds(range(place, first, len(plan.sources)))
+            try:
+                cut_views(PseudoLabels.of(source.stored.load()), source.video, files, backbone, segmenter, progress)
+            except InputError as error:
+                progress.print(f"Not learning from all of {source.stored.name}: {error}")
+            of_videos.append([file for file in files if file.exists()])
+    lots = math.ceil(plan.image_views / VIEWS_OF_A_VIDEO)
+    of_images = [[*seeds(range(first + lot, plan.views, lots))] for lot in range(lots)]
+    return of_images, [own for own in of_videos if own]
+
+
+def _with_collages(files: _Files, backbone: DinoTokens, seed: int) -> tuple[Tensor, list[Path]]:
+    """The probe for objects, and all the views followed by their collages."""
+    views = [*chain.from_iterable(files)]
+    probe = fit_object_probe(lambda: (read_views([view], backbone.mean.device) for view in views), len(files))
+    with progress_bar("Making collages", len(views)) as progress:
+        collages = [file for own in files for file in make_collages(own, views, probe.cpu(), backbone, seed, progress)]
+    return probe, views + collages
+
+
+def _restyle(
+    of_videos: _Files, of_images: _Files, true: Examples, plan: TrainingPlan, backbone: DinoTokens, work: Path
+) -> _Files:
+    if missing := [view for own in of_videos for view in own if not restyled_file(view).exists()]:
+        probe, views = _with_collages(of_images, backbone, plan.settings.seed)
+        with progress_bar("Learning the labels' style", plan.steps) as progress:
+            settings = replace(plan.settings, heads=1)
+            head = fit_head(views, backbone, probe, plan.steps, settings, work / "style.pt", progress).eval()
+        with progress_bar("Redrawing motion's boxes", len(missing)) as progress:
+            restyle_views(missing, head, true.pooled, progress)
+    return [[*map(restyled_file, own)] for own in of_videos]

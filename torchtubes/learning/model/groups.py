@@ -59,7 +59,11 @@ class Grouping(NamedTuple):
 def find_groups(pooled: Tensor, weights: Tensor, names: Sequence[str | None], generator: torch.Generator) -> Grouping:
     """Clusters examples (Tensor[N, C]). Named ones form groups of that name, and others may join them."""
     mean = weights @ pooled / weights.sum()
-    _, axes = torch.linalg.eigh((pooled - mean).T @ ((pooled - mean) * weights[:, None]))
+    covariance = (pooled - mean).T @ ((pooled - mean) * weights[:, None])
+    try:
+        axes = torch.linalg.eigh(covariance).eigenvectors
+    except torch.linalg.LinAlgError:  # the examples are all but equal
+        axes = torch.linalg.eigh(covariance.double()).eigenvectors.float()
     axes = axes[:, -EMBEDDING_CHANNELS:].T.contiguous()
     embeddings = F.normalize((pooled - mean) @ axes.T, dim=1)
 

@@ -1,8 +1,8 @@
-"""Cutting views from a video's frames, at random places and scales."""
+"""Cutting views from a video's frames or a labelled image, at random places and scales."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from torchvision.transforms.v2.functional import resize
 from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.io.video import read_frames
 from torchtubes.learning.model.loss import Labels
+from torchtubes.learning.training.labelled import TrueImage
 from torchtubes.learning.training.mending import mend
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.learning.training.views import Picture, tokens_of, write_view
@@ -45,28 +46,58 @@ def cut_views(
 ) -> None:
     """Writes each of ``files`` that is missing, as its seed decides."""
     cuts, tubes = defaultdict(list), pseudo_labels.table.tubes
-    width, height = tubes.video.width, tubes.video.height
-    scale = PATCH * math.sqrt(pseudo_labels.patches / (width * height))
+    size, patches = (tubes.video.width, tubes.video.height), pseudo_labels.patches
     boxes = SparseBoxes.concatenate([pseudo_labels.trusted, pseudo_labels.rejected])
     for file, seed in files.items():
         if not file.exists():
-            cut = _choose_cut(boxes, scale, (width, height), Random(seed))
+            cut = _choose_cut(boxes, patches, size, Random(seed))
             cuts[int(tubes.frames[cut.column])].append((file, cut))
     progress(len(files) - sum(map(len, cuts.values())))
     for number, frame in read_frames(video, cuts) if cuts else ():
         for file, cut in cuts[number]:
             labels, names = pseudo_labels.labels(cut.column)
-            pixels, labels, rows = _apply(cut, frame, labels)
-            picture = Picture(pixels, labels, number in pseudo_labels.table.complete_frames)
-            tokens = tokens_of(pixels, backbone)
-            if segmenter is not None and len(rows):
-                picture, sources = mend(picture, tokens, segmenter)
-                rows = rows[sources]
-            write_view(file, picture, tokens, [names[row] for row in rows.tolist()])
+            whole = Picture(frame, labels, number in pseudo_labels.table.complete_frames)
+            _write_cut(file, cut, whole, names, backbone, segmenter)
             progress(1)
 
 
-def _choose_cut(boxes: SparseBoxes, usual_scale: float, size: tuple[int, int], random: Random) -> _Cut:
+def cut_image_views(
+    image: TrueImage,
+    files: dict[Path, int],
+    backbone: DinoTokens,
+    segmenter: Segmenter | None,
+    progress: Callable[[int], None],
+) -> None:
+    """As :func:`cut_views`. The segmenter changes no box, and only gives the outlines for collages."""
+    missing, labels = [file for file in files if not file.exists()], image.labels
+    aims = labels.boxes if image.boxes else torch.tensor([[0.0, 0.0, *image.size]])
+    boxes = SparseBoxes.from_dense(aims[:, None], torch.ones(len(aims), 1, dtype=torch.bool), torch.ones(len(aims), 1))
+    progress(len(files) - len(missing))
+    for _, frame in read_frames(image.file, [0]) if missing else ():
+        for file in missing:
+            cut = _choose_cut(boxes, image.patches, image.size, Random(files[file]))
+            _write_cut(file, cut, Picture(frame, labels, complete=True), image.names, backbone, segmenter)
+            progress(1)
+
+
+def _write_cut(
+    file: Path,
+    cut: _Cut,
+    whole: Picture,
+    names: Sequence[str | None],
+    backbone: DinoTokens,
+    segmenter: Segmenter | None,
+) -> None:
+    pixels, labels, rows = _apply(cut, whole.pixels, whole.labels)
+    picture, tokens = Picture(pixels, labels, whole.complete), tokens_of(pixels, backbone)
+    if segmenter is not None and len(rows):
+        picture, sources = mend(picture, tokens, segmenter)
+        rows = rows[sources]
+    write_view(file, picture, tokens, [names[row] for row in rows.tolist()])
+
+
+def _choose_cut(boxes: SparseBoxes, patches: int, size: tuple[int, int], random: Random) -> _Cut:
+    usual_scale = PATCH * math.sqrt(patches / math.prod(size))
     chances = (boxes.box_scores.double() + 1e-3).cumsum(0)
     row = int(torch.searchsorted(chances, random.random() * chances[-1]))
     scale, aimed = usual_scale * _MAX_ZOOM ** random.uniform(-1, 1), random.random() < _AIMED_SHARE

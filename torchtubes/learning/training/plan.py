@@ -1,6 +1,7 @@
 """Which videos a detector trains on, and for how long."""
 
 import hashlib
+import math
 import os
 import random
 from collections.abc import Sequence
@@ -13,13 +14,15 @@ from torchtubes.errors import InputError
 from torchtubes.io.results import locate_video
 from torchtubes.learning.model.storage import FORMAT
 from torchtubes.learning.settings import LearnSettings
-from torchtubes.learning.training.examples import Example, gather_named
+from torchtubes.learning.training.examples import Example, gather_named, gather_true
+from torchtubes.learning.training.labelled import TrueImage
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.progress import progress_bar
 from torchtubes.version import __version__
 
 MIN_BOXES = 20
-_VIEWS_OF_A_VIDEO, _FEWEST_OF_A_VIDEO = 64, 4
+VIEWS_OF_A_VIDEO, _FEWEST_OF_A_VIDEO = 64, 4
+_VIEWS_OF_AN_IMAGE = 8
 _MIN_VIEWS, _MAX_VIEWS = 320, 4096
 _MIN_STEPS = 500
 _ALWAYS_DIGESTED = ("views", "steps", "seed", "segmenter")
@@ -35,7 +38,9 @@ class _Source(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
     sources: list[_Source]  # the videos to take views from
+    images: list[TrueImage]  # of a labelled set
     views: int
+    image_views: int  # how many of the views are cut from ``images``
     steps: int
     settings: LearnSettings
     named: dict[str, list[Example]]  # a few boxes of each class, in case no view shows it
@@ -47,12 +52,16 @@ def plan_training(
     videos: Sequence[StoredVideo],
     settings: LearnSettings | None = None,
     *,
+    images: Sequence[TrueImage] = (),
     video_root: str | os.PathLike[str] | None = None,
 ) -> TrainingPlan:
     """Reads each result once. Where there are too many videos, it takes the reviewed ones and a sample of the rest."""
     settings = settings or LearnSettings()
     sources, faults, boxes, digest = [], {}, 0, hashlib.sha256()
     named: dict[str, list[Example]] = {}
+    for image in images:
+        digest.update(repr(image._replace(file=Path())).encode())  # the set may move
+        gather_true(named, image)
     with progress_bar("Reading results", len(videos)) as progress:
         for stored in videos:
             progress()
@@ -70,7 +79,7 @@ def plan_training(
             elif not has_names:
                 continue
             digest.update(pseudo_labels.digest.encode())
-    if boxes < MIN_BOXES:
+    if boxes < MIN_BOXES and (not images or len(faults) == len(videos)):
         advice = (
             f"{len(faults)} of the {len(videos)} videos could not be used. The first: {next(iter(faults.values()))}"
             if faults
@@ -80,10 +89,13 @@ def plan_training(
             f"Too little to learn from: {boxes} trusted boxes, and at least {MIN_BOXES} are needed. {advice}"
         )
 
-    views = settings.views or min(max(_VIEWS_OF_A_VIDEO * len(sources), _MIN_VIEWS), _MAX_VIEWS)
+    wanted = VIEWS_OF_A_VIDEO * len(sources) + _VIEWS_OF_AN_IMAGE * len(images)
+    views = settings.views or min(max(wanted, _MIN_VIEWS), _MAX_VIEWS)
+    image_views = 0 if not images else math.ceil(views / 2) if sources else views
     steps = settings.steps or max(views, _MIN_STEPS)
     random.Random(settings.seed).shuffle(sources)
-    sources = sorted(sources, key=lambda source: not source.reviewed)[: max(1, views // _FEWEST_OF_A_VIDEO)]
+    most = max(1, (views - image_views) // _FEWEST_OF_A_VIDEO)
+    sources = sorted(sources, key=lambda source: not source.reviewed)[:most]
     digest.update(f"{views} {steps} {settings.seed} {FORMAT} {__version__}".encode())
     digest.update(settings.segmenter.removeprefix("none").encode())
     for name, value in asdict(settings).items():  # a setting at its default leaves earlier detectors up to date
@@ -91,7 +103,9 @@ def plan_training(
             digest.update(f"{name} {value}".encode())
     return TrainingPlan(
         sources=sources,
+        images=list(images[:image_views]),
         views=views,
+        image_views=image_views,
         steps=steps,
         settings=replace(settings, seed=settings.seed % 2**32),
         named=named,

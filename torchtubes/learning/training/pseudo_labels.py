@@ -20,6 +20,15 @@ MIN_PATCHES, MAX_PATCHES = 1000, 2000  # of a frame
 _SMALL_SHARE, _SMALL_PIXELS = 0.2, 24  # frames are enlarged until all but this share of the objects are this large
 
 
+def patches_for(boxes: Tensor, width: int, height: int) -> int:
+    """How finely frames with such ``boxes`` (Tensor[N, 4]) must be looked at."""
+    if not len(boxes):
+        return MIN_PATCHES
+    small = float(area(boxes).kthvalue(1 + int(_SMALL_SHARE * len(boxes))).values)
+    wanted = width * height / small * (_SMALL_PIXELS / PATCH) ** 2
+    return round(min(max(wanted, MIN_PATCHES), MAX_PATCHES))
+
+
 @dataclass(frozen=True, kw_only=True)
 class PseudoLabels:
     """Boxes are in source pixels, and their columns are places in ``table.tubes.frames``."""
@@ -69,13 +78,7 @@ class PseudoLabels:
 
     @property
     def patches(self) -> int:
-        """How finely the frames must be looked at."""
-        if not len(self.trusted):
-            return MIN_PATCHES
-        info, areas = self.table.video, area(self.trusted.boxes)
-        small = float(areas.kthvalue(1 + int(_SMALL_SHARE * len(areas))).values)
-        wanted = info.width * info.height / small * (_SMALL_PIXELS / PATCH) ** 2
-        return round(min(max(wanted, MIN_PATCHES), MAX_PATCHES))
+        return patches_for(self.trusted.boxes, self.table.video.width, self.table.video.height)
 
     def labels(self, column: int) -> tuple[Labels, list[str | None]]:
         """Those of one frame, and the name that each trusted box has been given."""
