@@ -12,10 +12,10 @@ from scipy import ndimage
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components, dijkstra
 from sklearn.svm import LinearSVC
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from torchtubes.ops import images
-from torchtubes.ops.boxes import box_sums, iom, iou
+from torchtubes.ops.boxes import box_sums, giou_loss, iom, iou
 from torchtubes.ops.components import component_boxes, graph_components, mask_components, vertical_runs
 from torchtubes.ops.images import closing, max_blur
 from torchtubes.ops.linking import interpolate
@@ -37,6 +37,14 @@ def test_overlaps_match_torchvision(device):
     inner, outer = first.new_tensor([2, 2, 4, 6]), first.new_tensor([3, 0, 9, 9])
     assert iom(inner, outer) == 0.5
     assert iou(torch.zeros_like(inner), torch.zeros_like(inner)) == 0
+
+
+def test_the_box_loss_and_its_gradient_are_torchvisions(device):
+    # Whole numbers give boxes that touch, tie, are empty or are inside out.
+    found, true = torch.randint(20, (500, 4), device=device).float().requires_grad_(), random_boxes(500).to(device)
+    ours, theirs = (loss(found, true) for loss in (giou_loss, generalized_box_iou_loss))
+    assert torch.equal(ours, theirs)
+    assert torch.equal(*(torch.autograd.grad(values.sum(), found)[0] for values in (ours, theirs)))
 
 
 def test_box_sums_match_slices(device):

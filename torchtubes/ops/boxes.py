@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_TINY = 1e-6
+_TINY, _GIOU_EPSILON = 1e-6, 1e-7
 
 
 def area(boxes: Tensor) -> Tensor:
@@ -27,6 +27,21 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
 def iom(first: Tensor, second: Tensor) -> Tensor:
     """Intersection over the smaller area, broadcast as in ``intersection``."""
     return intersection(first, second) / torch.minimum(area(first), area(second)).clamp(min=_TINY)
+
+
+def giou_loss(first: Tensor, second: Tensor) -> Tensor:
+    """torchvision's ``generalized_box_iou_loss`` to the bit, without the boolean indexing that makes a GPU wait."""
+    (low, high), (other_low, other_high) = first.split(2, -1), second.split(2, -1)
+
+    def product(lengths: Tensor) -> Tensor:
+        return lengths[..., 0] * lengths[..., 1]
+
+    shared = product((high.minimum(other_high) - low.maximum(other_low)).relu())
+    union = product(high - low) + product(other_high - other_low) - shared
+    overlap = shared / (union + _GIOU_EPSILON)
+    low, high = first.split(2, -1)  # anew, so that gradients are summed in torchvision's order
+    hull = product(high.maximum(other_high) - low.minimum(other_low))
+    return 1 - (overlap - (hull - union) / (hull + _GIOU_EPSILON))
 
 
 def enlarge(boxes: Tensor, factor: float, margin: float = 0.0) -> Tensor:

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
-from torchvision.ops import generalized_box_iou_loss
 
 from torchtubes.learning.model.head import CELL, Cells, cell_centres
-from torchtubes.ops.boxes import centres, enlarge, iou, sides
+from torchtubes.ops.boxes import centres, enlarge, giou_loss, iou, sides
 
 _SPREADS = 6  # of the bump on an object, across its box
 _EDGE, _CORE = 0.01, 0.2  # the bump's height where it ends, and where cells begin to learn the box
@@ -83,7 +82,7 @@ def losses(cells: Cells, targets: Targets, doubt: float = 0.0) -> dict[str, Tens
     heat = targets.heat * torch.where(weights > 0, 1 - doubt * (1 - fit / _GOOD_FIT).clamp(min=0), 1)
 
     heat_weights = targets.known + _BACKGROUND_WEIGHT * targets.background
-    misses = generalized_box_iou_loss(cells.boxes.where(weights[..., None] > 0, 0), targets.boxes)
+    misses = giou_loss(cells.boxes.where(weights[..., None] > 0, 0), targets.boxes)
     return {
         "objectness": F.binary_cross_entropy_with_logits(cells.logits, heat, heat_weights, reduction="sum") / len(heat),
         "bbox_regression": _BOX_WEIGHT * (misses * believed).sum() / len(heat),
