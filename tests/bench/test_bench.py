@@ -4,15 +4,18 @@ from itertools import count
 
 import pytest
 import torch
+from small_detector import shrink, untrained_detector
+from small_dino import small_network
 
 from torchtubes import TubeExtractor
-from torchtubes.bench import run, timing
+from torchtubes.bench import jobs, run, timing
 from torchtubes.bench.clips import generate_clip, read_clip
 from torchtubes.bench.plan import Plan, Variant
 from torchtubes.bench.rows import Row, agreement
 from torchtubes.bench.tables import format_report
 from torchtubes.bench.timing import Spread
 from torchtubes.cli import main
+from torchtubes.runtime.hot import Compiler
 from torchtubes.runtime.stages import stage
 from torchtubes.tubes import Tubes
 
@@ -57,6 +60,8 @@ def test_only_a_gpu_compiles_and_reduces_precision_unasked(monkeypatch):
         *("float32", "bfloat16", "float16", "float16, chunk 8"),
         *("float16, from the file", "float16, compiled (inductor)"),
     ]
+    plan = Plan.choose(torch.device("cuda"), job="train")
+    assert list(map(str, plan.variants())) == ["usual", "usual, compiled (inductor)"]
 
 
 def test_agreement_is_the_overlap_of_kept_tubes():
@@ -103,6 +108,32 @@ def test_the_command_writes_rows_and_a_trace(device, clip, tmp_path, monkeypatch
     assert '"stage:flow"' in (tmp_path / "trace.json").read_text()
 
 
+@pytest.mark.parametrize(("job", "unit", "network"), [("detect", "frame", "detector"), ("train", "step", "backward")])
+def test_detecting_and_training_are_timed_eager_and_compiled(
+    job, unit, network, device, clip, tmp_path, monkeypatch, capsys
+):
+    shrink(monkeypatch)
+    monkeypatch.setattr(jobs, "dino_network", small_network)
+    monkeypatch.setattr(jobs, "SIDE", 56)
+    monkeypatch.setitem(jobs._STEPS, device.type, 2)
+    compilers = set()  # tracing would take too long
+
+    def note(compiler, function, *args, **kwargs):
+        compilers.add(compiler)
+        return function(*args, **kwargs)
+
+    monkeypatch.setattr(Compiler, "run", note)
+    untrained_detector().save(tmp_path)
+    options = ["--job", job, *["--model", tmp_path] * (job == "detect"), "--device", device, "--frames", 3]
+    assert bench(clip.path, *options, "--repeats", 1, "--compile", "--json", tmp_path / "bench.json") == 0
+
+    eager, compiled = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert len(compilers) == 1
+    assert network in eager["milliseconds"].keys() & compiled["milliseconds"].keys()
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in (f"Job {job}", f"ms a {unit}", "eager / compiled"))
+
+
 def test_without_weights_offline_is_timed_and_named(clip, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TORCHTUBES_WEIGHTS", str(tmp_path / "absent"))
     assert bench(clip.path, "--device", "cpu", "--quick", "--repeats", 1, "--frames", 2) == 0
@@ -112,10 +143,10 @@ def test_without_weights_offline_is_timed_and_named(clip, tmp_path, monkeypatch,
 
 
 def test_a_row_that_fails_costs_no_other(clip, monkeypatch, capsys):
-    def fails_when_large(extractor, variant, *rest, measure=run.Trial):
+    def fails_when_large(job, variant, measure=run.Trial):
         if variant.chunk == 512:
             raise torch.OutOfMemoryError("no room")
-        return measure(extractor, variant, *rest)
+        return measure(job, variant)
 
     monkeypatch.setattr(run, "Trial", fails_when_large)
     options = ["--preset", "offline", "--device", "cpu", "--frames", 2, "--repeats", 1, "--quick"]
@@ -153,6 +184,12 @@ def test_a_long_video_is_read_only_as_far_as_asked(clip):
         ("--precision int8", "Unknown precision 'int8'"),
         ("--compile --backend turbo", "Unknown backend 'turbo'"),
         ("--preset best", "Unknown preset 'best'"),
+        ("--job track", "Unknown job 'track'"),
+        ("--job detect", "--job detect and --model go together"),
+        ("--model learned", "--job detect and --model go together"),
+        ("--job train --chunk 4", "are for --job extract"),
+        ("--job train --precision float16", "never uses float16"),
+        ("--job train --mode reduce-overhead", "CUDA graphs"),
         ("absent.mp4", "absent.mp4"),
         ("--frames 2 --weights absent", "do not exist"),
     ],

@@ -1,1 +1,1 @@
-"""Measuring the extractor: time, memory, operations and accuracy."""
+"""Measuring extraction, detection and training: time, memory and accuracy."""

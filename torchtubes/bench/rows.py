@@ -1,25 +1,21 @@
 """One row of the benchmark: a variant's speed, memory and accuracy."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
-from torchtubes.bench.clips import Clip
-from torchtubes.bench.plan import PRECISIONS, Variant
+from torchtubes.bench.jobs import Job, Outcome
+from torchtubes.bench.plan import Variant
 from torchtubes.bench.timing import TOTAL, Spread, peak_memory, time_stages
 from torchtubes.evaluation import score_tubes
-from torchtubes.extraction.extractor import TubeExtractor
 from torchtubes.io.truth import Truth
 from torchtubes.runtime.hot import Compiler
-from torchtubes.runtime.precision import set_precision
 from torchtubes.tubes import Tubes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
     variant: Variant
-    milliseconds: dict[str, Spread]  # a frame, by stage
+    milliseconds: dict[str, Spread]  # a frame, by stage. In training, a step takes the place of a frame
     frames_per_second: Spread
     first_call_seconds: float
     warm_up_seconds: float  # the first call's excess over a later one: for a compiled row, the time to compile
@@ -28,25 +24,26 @@ class Row:
 
 
 class Trial:
-    """The runs of one variant. Trials share an extractor, so that they can take turns."""
+    """The runs of one variant. Trials share a job, so that they can take turns."""
 
-    def __init__(self, extractor: TubeExtractor, variant: Variant, clip: Clip) -> None:
+    def __init__(self, job: Job, variant: Variant) -> None:
         """Warms up, and makes the first run, which gives the tubes and the peak of memory."""
-        self.extractor, self.variant, self.clip = extractor, variant, clip
+        self.job, self.variant = job, variant
         self.compiler = Compiler(**variant.compile) if variant.compile else None
         has_graphs = "mode" in (variant.compile or {})  # CUDA graphs are recorded on a function's second call
         self.warm_ups = [self._timed()[1][TOTAL] for _ in range(1 + has_graphs)]
-        (tubes, seconds), self.peak_gb = peak_memory(self._timed, extractor.device)
-        self.tubes, self.runs, self.chunk = tubes.to("cpu"), [seconds], extractor.chunk
+        (outcome, seconds), self.peak_gb = peak_memory(self._timed, job.device)
+        self.tubes = None if outcome.tubes is None else outcome.tubes.to("cpu")
+        self.runs, self.length, self.chunk = [seconds], outcome.length, outcome.chunk
 
-    def _timed(self) -> tuple[Tubes, dict[str, float]]:
-        return time_stages(configure(self.extractor, self.variant, self.clip, self.compiler), self.extractor.device)
+    def _timed(self) -> tuple[Outcome, dict[str, float]]:
+        return time_stages(self.job.configure(self.variant, self.compiler), self.job.device)
 
     def repeat(self) -> None:
         self.runs.append(self._timed()[1])
 
-    def row(self, first: Tubes) -> Row:
-        length, runs, warm_ups = len(self.tubes.frames), self.runs, self.warm_ups
+    def row(self, first: Tubes | None) -> Row:
+        length, runs, warm_ups = self.length, self.runs, self.warm_ups
         return Row(
             variant=replace(self.variant, chunk=self.chunk),
             milliseconds={name: Spread.of(1000 * run.get(name, 0) / length for run in runs) for name in runs[0]},
@@ -54,19 +51,8 @@ class Trial:
             first_call_seconds=warm_ups[0],
             warm_up_seconds=max(0.0, sum(warm_ups) - len(warm_ups) * Spread.of(run[TOTAL] for run in runs).median),
             peak_gb=self.peak_gb,
-            accuracy=accuracy(self.tubes, self.clip.truth, first),
+            accuracy=None if self.tubes is None or first is None else accuracy(self.tubes, self.job.truth, first),
         )
-
-
-def configure(
-    extractor: TubeExtractor, variant: Variant, clip: Clip, compiler: Compiler | None = None
-) -> Callable[[], Tubes]:
-    """Sets ``extractor`` up as ``variant``, and returns the call to measure."""
-    set_precision(extractor, PRECISIONS[variant.precision])
-    extractor.chunk_frames, extractor.compiler = variant.chunk, compiler
-    if variant.from_file:
-        return partial(extractor, clip.path, end_seconds=clip.end_seconds)
-    return partial(extractor, clip.frames.to(extractor.device))
 
 
 def agreement(tubes: Tubes, reference: Tubes) -> float | None:

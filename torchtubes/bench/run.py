@@ -13,15 +13,16 @@ import torch
 
 from torchtubes.atomic import atomic_path
 from torchtubes.bench.clips import Clip, generate_clip, read_clip
+from torchtubes.bench.jobs import Job, build_job
 from torchtubes.bench.plan import Plan, Variant
-from torchtubes.bench.rows import Row, Trial, configure
-from torchtubes.errors import TorchtubesError, WeightsError
-from torchtubes.extraction.extractor import TubeExtractor
+from torchtubes.bench.rows import Row, Trial
+from torchtubes.errors import TorchtubesError
 from torchtubes.version import __version__
 
 
 @dataclass(kw_only=True)
 class Report:
+    job: str = "extract"
     machine: dict[str, Any]
     clip: dict[str, Any]
     settings: dict[str, Any]
@@ -42,8 +43,8 @@ def run_bench(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> R
     """Measures all that ``plan`` asks for. A part that fails, say for lack of memory, does not cost the others."""
     with TemporaryDirectory(prefix="torchtubes-bench-") as folder:
         clip = read_clip(plan.video, plan.frames) if plan.video else generate_clip(plan.frames, Path(folder))
-        extractor = _build_extractor(plan, announce).to(plan.device)
-        report = _empty_report(plan, clip, extractor)
+        job = build_job(plan, clip, Path(folder), announce)
+        report = _empty_report(plan, clip, job)
 
         @contextmanager
         def part(title: str) -> Iterator[None]:
@@ -56,7 +57,7 @@ def run_bench(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> R
         trials = []
         for variant in plan.variants():
             with part(str(variant)):
-                trials.append(Trial(extractor, variant, clip))
+                trials.append(Trial(job, variant))
         for run in range(2, plan.repeats + 1):  # in turns, so that a machine's drift falls on all rows alike
             for trial in trials:
                 with part(f"{trial.variant}, run {run}"):
@@ -64,24 +65,15 @@ def run_bench(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> R
         report.rows = [trial.row(trials[0].tubes) for trial in trials]
         if plan.trace:
             with part("trace"):
-                _write_trace(configure(extractor, Variant(plan.precisions[-1]), clip), plan.trace)
+                _write_trace(job.configure(Variant(plan.precisions[-1]), None), plan.trace)
     return report
 
 
-def _build_extractor(plan: Plan, announce: Callable[[str], None]) -> TubeExtractor:
-    try:
-        return TubeExtractor(plan.preset, weights=plan.weights)
-    except WeightsError as error:
-        if plan.weights:
-            raise
-        announce(f"{error}\nTiming the preset offline in place of {plan.preset}.")
-        return TubeExtractor("offline")
-
-
-def _empty_report(plan: Plan, clip: Clip, extractor: TubeExtractor) -> Report:
+def _empty_report(plan: Plan, clip: Clip, job: Job) -> Report:
     cuda = plan.device.type == "cuda"
     length, _, height, width = clip.frames.shape
     return Report(
+        job=plan.job,
         machine={
             "device": torch.cuda.get_device_name(plan.device) if cuda else f"{platform.machine()} CPU",
             "threads": torch.get_num_threads(),
@@ -89,7 +81,7 @@ def _empty_report(plan: Plan, clip: Clip, extractor: TubeExtractor) -> Report:
             "torchtubes": __version__,
         },
         clip={"name": str(plan.video or "generated"), "frames": length, "width": width, "height": height},
-        settings=extractor.describe(),
+        settings=job.settings,
         repeats=plan.repeats,
     )
 

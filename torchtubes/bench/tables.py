@@ -10,14 +10,16 @@ from torchtubes.bench.timing import TOTAL
 
 def format_report(report: Report) -> str:
     machine, clip = report.machine, report.clip
+    subject = f"Preset {report.settings['preset']}" if report.job == "extract" else f"Job {report.job}"
+    unit = "step" if report.job == "train" else "frame"
     parts = [
         f"torchtubes {machine['torchtubes']}, torch {machine['torch']}, {machine['device']}, "
         f"threads: {machine['threads']}\n"
-        f"Preset {report.settings['preset']}; {clip['name']}: {clip['frames']} frames of "
+        f"{subject}; {clip['name']}: {clip['frames']} frames of "
         f"{clip['width']}×{clip['height']}; median (least–most) of {report.repeats} runs"
     ]
     if report.rows:
-        parts += [_rows_table(report.rows), _stages_table(report.rows)]
+        parts += [_rows_table(report.rows, unit), _stages_table(report.rows, unit)]
     return "\n\n".join(parts)
 
 
@@ -34,8 +36,8 @@ def _number(value: float | None, decimals: int = 2) -> str:
     return "–" if value is None else f"{value:.{decimals}f}"
 
 
-def _rows_table(rows: Sequence[Row]) -> str:
-    header = ["row", "frames/s", "warm-up or compile s", "peak GB", *(rows[0].accuracy or {})]
+def _rows_table(rows: Sequence[Row], unit: str) -> str:
+    header = ["row", f"{unit}s/s", "warm-up or compile s", "peak GB", *(rows[0].accuracy or {})]
     lines = [
         [
             f"{number}: {row.variant}",
@@ -49,11 +51,11 @@ def _rows_table(rows: Sequence[Row]) -> str:
     return markdown_table(header, lines)
 
 
-def _stages_table(rows: Sequence[Row]) -> str:
+def _stages_table(rows: Sequence[Row], unit: str) -> str:
     """Each row's medians; then the stages of the last row, if it is compiled, against its eager twin's."""
     stages = max(rows, key=lambda row: len(row.milliseconds)).milliseconds
     medians = [{name: spread.median for name, spread in row.milliseconds.items()} for row in rows]
-    header = ["ms a frame", *map(str, range(1, len(rows) + 1))]
+    header = [f"ms a {unit}", *map(str, range(1, len(rows) + 1))]
     lines = [
         [name, str(rows[0].milliseconds.get(name, "–")), *(_number(column.get(name)) for column in medians[1:])]
         for name in stages
@@ -65,5 +67,5 @@ def _stages_table(rows: Sequence[Row]) -> str:
     for name, line in zip(stages, lines, strict=True):
         line.append(f"{eager[name] / compiled[name]:.2f}×" if name in eager and compiled.get(name) else "–")
     saved = (eager[TOTAL] - compiled[TOTAL]) / 1000
-    verdict = f"pays after {rows[-1].warm_up_seconds / saved:,.0f} frames" if saved > 0 else "does not pay"
+    verdict = f"pays after {rows[-1].warm_up_seconds / saved:,.0f} {unit}s" if saved > 0 else "does not pay"
     return f"{markdown_table([*header, 'eager / compiled'], lines)}\n\nCompiling {verdict}."

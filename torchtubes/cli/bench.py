@@ -9,6 +9,8 @@ from torchtubes.cli import options
 
 def bench(
     video: Annotated[Path | None, typer.Argument(metavar="[VIDEO]", help="By default a generated clip.")] = None,
+    job: Annotated[str, typer.Option(metavar="NAME", help="extract, detect, or train: steps of `learn`.")] = "extract",
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="The detector for --job detect.")] = None,
     preset: options.Preset = "default",
     weights: options.Weights = None,
     device: options.Device = None,
@@ -37,6 +39,8 @@ def bench(
     plan = Plan.choose(
         resolve_device(device),
         quick=quick,
+        job=job,
+        model=model,
         video=video,
         preset=preset,
         weights=weights,

@@ -28,6 +28,7 @@ from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.learning.training.restyling import restyle_views, restyled_file
 from torchtubes.learning.training.views import read_views
 from torchtubes.progress import progress_bar
+from torchtubes.runtime.stages import stage
 from torchtubes.segmentation.objects import Segmenter
 
 _LEAST_USUAL = 0.1  # of the object probe on the examples. Near 0, it tells them from nothing
@@ -74,6 +75,7 @@ def train_detector(
     )
 
 
+@stage("views")
 def _cut(plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, work: Path) -> tuple[_Files, _Files]:
     """The views of the labelled images, and those of the videos."""
 
@@ -96,6 +98,7 @@ def _cut(plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, 
     return of_images, [own for own in of_videos if own]
 
 
+@stage("collages")
 def _with_collages(files: _Files, backbone: DinoTokens, seed: int) -> tuple[Tensor, list[Path]]:
     """The probe for objects, and all the views followed by their collages."""
     views = [*chain.from_iterable(files)]

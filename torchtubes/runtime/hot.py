@@ -16,6 +16,7 @@ from torchtubes.runtime.sharing import share_rows
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
 
+CUDA_GRAPH_MODES = ("reduce-overhead", "max-autotune")
 _MAX_GRAPHS = 256  # of one function, which serves several pyramid levels and frame sizes
 
 
@@ -40,7 +41,7 @@ class Compiler:
             # From now on it uses the graphs that it has, and runs eagerly on other shapes.
             self.compiled[function] = torch._dynamo.run(compiling(None)(function))
             result = self.compiled[function](*args, **kwargs)
-        if self.options.get("mode") in ("reduce-overhead", "max-autotune"):
+        if self.options.get("mode") in CUDA_GRAPH_MODES:
             return tree_map(Tensor.clone, result)  # the next replay of a CUDA graph overwrites its outputs
         return result
 

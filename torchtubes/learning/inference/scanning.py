@@ -15,6 +15,7 @@ from torchtubes.learning.model.network import DetectorNetwork, Found
 from torchtubes.ops.boxes import area, iou
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite
+from torchtubes.runtime.stages import stage
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stream import Step, compare_frames, skip_still_frames
 from torchtubes.tracking.appearance import box_colours
@@ -80,7 +81,8 @@ def scan(
         for start in range(0, len(chosen), _CHUNK[device.type]):
             part = chosen[start : start + _CHUNK[device.type]]
             pixels = pad_for_compiler(torch.stack([frame.pixels for frame in part]), _CHUNK[device.type])
-            found = run_finite(network, "detector", pixels)
+            with stage("detector"):
+                found = run_finite(network, "detector", pixels)
             found = Found(*(values[: len(part)] for values in found))
             asked, unboxed = [given(frame.number) for frame in part], find_unboxed(found, network.object_test)
             padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth

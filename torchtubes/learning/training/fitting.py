@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
-from torchtubes.learning.model.head import Ensemble
+from torchtubes.learning.model.head import Cells, Ensemble
 from torchtubes.learning.model.loss import losses
 from torchtubes.learning.model.network import head_precision
 from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.probe import with_sure_background
 from torchtubes.learning.training.views import read_views
+from torchtubes.runtime.hot import hot
+from torchtubes.runtime.stages import stage
 
 _WEIGHT_DECAY = 0.05
 _WARM_UP, _FULL_DOUBT = 0.15, 0.5  # shares of the steps
@@ -52,20 +54,31 @@ def fit_head(
     for step in range(first, steps):
         generator, done = torch.Generator().manual_seed(hash((seed, step)) % 2**32), (step + 1) / steps
         for member in head.members:  # each draws its own views
-            rows = torch.randint(len(files), (batch,), generator=generator, device="cpu")
-            views = read_views([files[row] for row in rows.tolist()], device)
-            views = views._replace(tokens=views.tokens.to(precision))
-            kept = torch.rand(batch, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
-            cells = member(views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens), views.frames)
-            targets = with_sure_background(views, probe).targets
-            torch.stack([*losses(cells, targets, doubt=min(1.0, done / _FULL_DOUBT)).values()]).sum().backward()
+            with stage("reading"):
+                rows = torch.randint(len(files), (batch,), generator=generator, device="cpu")
+                views = read_views([files[row] for row in rows.tolist()], device)
+                views = views._replace(tokens=views.tokens.to(precision))
+                kept = torch.rand(batch, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
+                tokens = views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens, non_blocking=True)
+            with stage("forward"):
+                cells = _forward(member, tokens, views.frames)
+            with stage("loss"):
+                costs = losses(cells, with_sure_background(views, probe).targets, doubt=min(1.0, done / _FULL_DOUBT))
+            with stage("backward"):
+                torch.stack([*costs.values()]).sum().backward()
 
         schedule = min(done / _WARM_UP, math.cos(done * math.pi / 2) ** 2)
         optimizer.param_groups[0]["lr"] = settings.learning_rate * schedule
-        optimizer.step()
-        optimizer.zero_grad()
+        with stage("optimizer"):
+            optimizer.step()
+            optimizer.zero_grad()
         if (step + 1) % _STEPS_BETWEEN_CHECKPOINTS == 0:
             with atomic_path(checkpoint) as temporary, temporary.open("wb") as file:
                 torch.save((step + 1, head.state_dict(), optimizer.state_dict()), file)
         progress(1)
     return head.eval()
+
+
+@hot
+def _forward(member: nn.Module, tokens: Tensor, frames: Tensor) -> Cells:
+    return member(tokens, frames)

@@ -72,7 +72,8 @@ def read_picture(file: Path) -> tuple[Picture, Tensor]:
 
 def read_views(files: Sequence[Path], device: torch.device) -> Views:
     views = [_read(file, "tokens", "frames", "complete", *Targets._fields) for file in files]
-    tokens, frames, complete, *targets = (torch.stack(parts).to(device) for parts in zip(*views, strict=True))
+    batches = (torch.stack(parts) for parts in zip(*views, strict=True))
+    tokens, frames, complete, *targets = (batch.to(device, non_blocking=True) for batch in batches)
     return Views(tokens.permute(0, 3, 1, 2), frames.permute(0, 3, 1, 2), complete, Targets(*targets))
 
 
