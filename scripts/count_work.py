@@ -1,19 +1,37 @@
-"""Prints what each stage asks of a GPU for each frame, eagerly, and the least time that this could take here."""
+"""Prints what each stage of a job asks of a GPU, eagerly, and the least time that this could take here."""
 
 import argparse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple, Self
+from unittest.mock import patch
 
 import torch
 from counting import count_cuda_syncs, count_stages
+from footage import write_true_result
+from torch import Tensor, nn
 
-from torchtubes import TubeExtractor
+from torchtubes import Detector, LearnSettings, TubeExtractor
+from torchtubes.annotations.folders import list_videos
+from torchtubes.appearance.dino import DinoTokens
+from torchtubes.batch.training import load_segmenter
 from torchtubes.bench.tables import markdown_table
 from torchtubes.bench.timing import TOTAL, time_stages
-from torchtubes.demo.scene import SceneObject, make_scene
-from torchtubes.settings import resolve_device
+from torchtubes.demo.scene import Scene, SceneObject, make_scene
+from torchtubes.io.video import open_video
+from torchtubes.io.weights import load_dino
+from torchtubes.learning.flow import train_detector
+from torchtubes.learning.inference import scanning
+from torchtubes.learning.inference.detecting import VideoDetector
+from torchtubes.learning.inference.relabelling import relabel
+from torchtubes.learning.training.plan import plan_training
+from torchtubes.learning.training.pseudo_labels import PseudoLabels
+from torchtubes.runtime.precision import set_precision
+from torchtubes.settings import SEGMENTERS, resolve_device
+from torchtubes.streaming.feed import Reading
 
 CUDA_CHUNK = 192  # what the default memory budget gives the default method; `paper` gets 32
 # 24 objects in rows that pass each other.
@@ -60,34 +78,83 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
     return min(time_stages(work, device)[1][TOTAL] for _ in range(_TRIES))
 
 
+class Work(NamedTuple):
+    title: str
+    run: Callable[[], object]
+    amount: int  # of frames or views
+    resident: list[Tensor]
+
+
+def _weights_on(device: torch.device, *modules: nn.Module) -> list[Tensor]:
+    """Moves them there. In bfloat16, a CPU would take a path through attention that no GPU does."""
+    together = set_precision(nn.ModuleList(modules), torch.float32 if device.type == "cpu" else None).to(device)
+    return [*together.parameters(), *together.buffers()]
+
+
+def extracting(scene: Scene, device: torch.device, options: argparse.Namespace) -> Iterator[Work]:
+    extractor, frames = TubeExtractor(options.preset), scene.frames.to(device)
+    extractor.chunk_frames = options.chunk
+    extract = partial(extractor, frames.tensor_split(options.clips))
+    yield Work("extract, a frame", extract, len(frames), [frames, *_weights_on(device, extractor)])
+
+
+def learning(scene: Scene, device: torch.device, options: argparse.Namespace) -> Iterator[Work]:
+    """Training, with one step for each view as by default. Then relabelling and `detect`, with what it learned."""
+    backbone, segmenter = DinoTokens(load_dino()[0]), load_segmenter(options.segmenter, None)
+    settings = LearnSettings(views=options.views, steps=options.views, segmenter=options.segmenter)
+    with TemporaryDirectory() as folder, patch.dict(scanning._CHUNK, cpu=scanning._CHUNK["cuda"]):
+        video, (stored,) = write_true_result(scene, Path(folder)), list_videos(folder)
+        plan, trained = plan_training([stored], settings), []
+
+        def train() -> None:
+            with TemporaryDirectory() as scratch:
+                trained[:] = train_detector(plan, backbone, segmenter, Path(scratch))
+
+        yield Work("training, a view", train, options.views, _weights_on(device, *filter(None, [backbone, segmenter])))
+
+        detector, labels = Detector(*trained), PseudoLabels.of(stored.load())
+        resident, length = _weights_on(device, detector), len(scene.frames)
+        known = {"patches": detector.patches, "group_names": detector.description.group_names}
+
+        @torch.no_grad()
+        def label_again() -> None:
+            relabel(labels, Reading(open_video(video)), detector.network, known, lambda _: None)
+
+        yield Work("relabelling, a frame", label_again, length, resident)
+        yield Work("detect, a frame", partial(VideoDetector(detector), video), length, resident)
+
+
+def report(work: Work, device: torch.device, rates: Rates) -> None:
+    lines = []
+    for stage, counts in count_stages(work.run, device, work.resident).items():
+        each = {measure: count / work.amount for measure, count in counts.items()}
+        figures = [each["launches"], each["syncs"], each["uploads"], each["flops"] / 1e9, each["bytes"] / 1e6]
+        figures += [1000 * seconds for seconds in rates.seconds(each)]
+        lines.append([stage, *(f"{figure:.2f}" for figure in figures)])
+    print(markdown_table([work.title, "launches", "syncs", "uploads", "GFLOP", "MB", "FLOP ms", "byte ms"], lines))
+    if device.type == "cuda":
+        print(f"\nPyTorch's sync debug mode reports {count_cuda_syncs(work.run) / work.amount:.2f} synchronisations.")
+    print(flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--job", choices=["extract", "learn"], default="extract", help="learn also counts detect")
     parser.add_argument("--preset", default="default")
     parser.add_argument("--device")
     parser.add_argument("--camera", choices=["pans", "fixed"], default="pans")
     parser.add_argument("--frames", type=int, default=192, help="by default, one whole window")
     parser.add_argument("--clips", type=int, default=1, help="cut the frames into this many videos")
     parser.add_argument("--chunk", type=int, default=CUDA_CHUNK)
+    parser.add_argument("--views", type=int, default=16, help="to learn from")
+    parser.add_argument("--segmenter", choices=SEGMENTERS, default=SEGMENTERS[0])
     options = parser.parse_args()
     device = resolve_device(options.device)
     pan = (1.5, 0.25) if options.camera == "pans" else (0, 0)
-    frames = make_scene(CROWD, length=options.frames, pan=pan).frames.to(device)
-    # In bfloat16, a CPU would take a path through attention that no GPU does.
-    extractor = TubeExtractor(options.preset, precision=torch.float32 if device.type == "cpu" else None).to(device)
-    extractor.chunk_frames = options.chunk
-
-    extract = partial(extractor, frames.tensor_split(options.clips))
-    rates, lines = Rates.measure(device), []
-    for stage, counts in count_stages(extract, device).items():
-        work = {measure: count / len(frames) for measure, count in counts.items()}
-        figures = [work["launches"], work["syncs"], work["uploads"], work["flops"] / 1e9, work["bytes"] / 1e6]
-        figures += [1000 * seconds for seconds in rates.seconds(work)]
-        lines.append([stage, *(f"{figure:.2f}" for figure in figures)])
-    print(markdown_table(["a frame", "launches", "syncs", "uploads", "GFLOP", "MB", "FLOP ms", "byte ms"], lines))
-    print(f"\nThe times are at the measured {rates.flops / 1e9:,.0f} GFLOP/s and {rates.bytes / 1e9:,.1f} GB/s.")
-    if device.type == "cuda":
-        syncs = count_cuda_syncs(extract) / len(frames)
-        print(f"PyTorch's sync debug mode reports {syncs:.2f} synchronisations a frame.")
+    scene, rates = make_scene(CROWD, length=options.frames, pan=pan), Rates.measure(device)
+    for work in (learning if options.job == "learn" else extracting)(scene, device, options):
+        report(work, device, rates)
+    print(f"The times are at the measured {rates.flops / 1e9:,.0f} GFLOP/s and {rates.bytes / 1e9:,.1f} GB/s.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,17 @@
-"""Longer and larger footage for the speed scripts, made from a short clip."""
+"""Footage for the speed scripts, made from a short clip: longer, larger, or with a result to learn from."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
+from torchtubes.demo.scene import Scene
+from torchtubes.io.video import open_video
 from torchtubes.io.video.writer import write_mp4
+from torchtubes.tubes import Tubes
 
 
 def back_and_forth(frames: Tensor, length: int) -> list[Tensor]:
@@ -19,3 +24,15 @@ def write_frames(path: Path, frames: Iterable[Tensor], height: int, width: int, 
     """Writes an H.264 file of the given size, one frame at a time."""
     pictures = (resize(frame, [height, width]).permute(1, 2, 0).contiguous().numpy() for frame in frames)
     write_mp4(path, ((index / fps, picture) for index, picture in enumerate(pictures)), fps=fps)
+
+
+def write_true_result(scene: Scene, folder: Path) -> Path:
+    """Writes the scene as a video, and its true boxes as that video's result. Returns the video's path."""
+    video, truth = folder / "scene.mp4", scene.truth
+    write_frames(video, scene.frames, *scene.frames.shape[2:])
+    scores = torch.full(truth.visible.shape, 0.9)  # at 1, the segmenter would leave them alone
+    boxes = {"boxes": truth.boxes, "visible": truth.visible, "box_scores": scores}
+    tubes = {"scores": scores[:, 0], "keep": scores[:, 0] > 0, "ids": truth.ids, "frames": truth.frames}
+    info = replace(open_video(video).info, frames=len(scene.frames))
+    Tubes(**boxes, **tubes, video=info).save(folder / "scene.tubes.json")
+    return video

@@ -5,7 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from small_dino import small_dino
 
+from torchtubes.learning.model.loss import Labels
+from torchtubes.learning.settings import LearnSettings
+from torchtubes.learning.training.fitting import fit_head
+from torchtubes.learning.training.views import Picture, write_view
 from torchtubes.runtime.stages import stage
 
 count_stages = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "counting.py"))["count_stages"]
@@ -19,7 +24,7 @@ def test_operations_flops_and_bytes_are_counted_by_stage(device):
             product = left @ right.T
         return product + left.new_tensor([1.0]).expand(2, 5)
 
-    counts = count_stages(work, device)
+    counts = count_stages(work, device, [left, right])
     assert counts["product"] == {
         **{"launches": 1, "views": 1, "operations": 2, "syncs": 0, "uploads": 0},
         **{"flops": 2 * 2 * 3 * 5, "reduced_flops": 0, "bytes": 4 * (6 + 15 + 10)},
@@ -34,6 +39,7 @@ def test_operations_flops_and_bytes_are_counted_by_stage(device):
         (lambda x: int(x.sum()), 1),
         (lambda x: x.tolist(), 1),
         (lambda x: x.cpu(), 1),
+        (lambda x: x.to("cpu").tolist(), 1),
         (lambda x: x[x > 1], 1),
         (lambda x: x.nonzero(), 1),
         (lambda x: x.unique(), 1),
@@ -44,4 +50,42 @@ def test_operations_flops_and_bytes_are_counted_by_stage(device):
 )
 def test_synchronisations_are_counted(device, work, syncs):
     values = torch.arange(4, device=device)
-    assert count_stages(lambda: work(values), device)["total"]["syncs"] == syncs
+    assert count_stages(lambda: work(values), device, [values])["total"]["syncs"] == syncs
+
+
+def test_work_on_the_host_is_not_counted(device):
+    values = torch.arange(4.0, device=device)
+
+    def work():
+        here = values.cpu()
+        chosen = here[here > 1] + torch.ones(2, device=here.device)
+        return chosen.tolist(), chosen.to(values.device).sum().item()
+
+    total = count_stages(work, device, [values])["total"]
+    assert (total["launches"], total["syncs"], total["uploads"]) == (2, 2, 1)
+
+
+def test_a_module_that_moves_is_followed_through_its_backward_pass(device):
+    inputs = torch.ones(2, 3, device=device)
+
+    def work():
+        layer = torch.nn.Linear(3, 5, bias=False).to(inputs.device)
+        layer(inputs).sum().backward()
+        return layer.weight.grad.tolist()
+
+    total = count_stages(work, device, [inputs])["total"]
+    assert (total["flops"], total["syncs"], total["uploads"]) == (2 * 2 * 2 * 3 * 5, 1, 1)
+
+
+def test_a_training_step_reads_nothing_back(device, tmp_path):
+    backbone, box, view = small_dino().to(device), torch.tensor([[8.0, 8, 40, 48]]), tmp_path / "view.safetensors"
+    picture = Picture(torch.zeros(3, 56, 56, dtype=torch.uint8), Labels(box, torch.ones(1), box[:0], box[:0]), False)
+    write_view(view, picture, torch.randn(backbone.channels, 4, 4))
+    probe, settings = torch.zeros(backbone.channels + 1, device=device), LearnSettings(heads=1, batch_views=2)
+
+    def work():
+        fit_head([view], backbone, probe, 1, settings, tmp_path / "checkpoint.pt", lambda _: None)
+
+    counts = count_stages(work, device, [probe, backbone.mean])
+    assert counts["backward"]["flops"] > counts["forward"]["flops"] > 0
+    assert counts["total"]["syncs"] == 0
