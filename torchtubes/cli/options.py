@@ -44,7 +44,7 @@ Weights = Annotated[
     typer.Option(metavar="DIR", help="A folder of weights. By default TORCHTUBES_WEIGHTS, or the user's caches."),
 ]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. By default a GPU, if any.")]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same tubes.")]
+Seed = Annotated[int, typer.Option(help="On a CPU, the same seed gives the same tubes.")]
 Objects = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="So many objects are there from start to end, as in a tank. Gives N tubes."),

@@ -15,7 +15,7 @@ class LearnSettings:
         steps: how long it trains. By default one step for each view, and at least 500.
         backbone: the frozen network under the detector: "dinov2-small", or the slower "dinov2-base".
         segmenter: what mends motion's boxes before training: "sam2-tiny" or "none".
-        seed: on one machine, the same seed gives the same detector.
+        seed: on one machine's CPU, the same seed gives the same detector. On a GPU, runs may differ.
         heads: how many are trained apart and averaged. Fewer train faster, and take more scenery for objects.
         batch_views: views in each step of a head.
         learning_rate: AdamW's, at its peak.

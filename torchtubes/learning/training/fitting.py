@@ -33,7 +33,7 @@ def fit_head(
     checkpoint: Path,
     progress: Callable[[int], None],
 ) -> Ensemble:
-    """Goes on from ``checkpoint`` if it exists, and gives the same head as an unbroken run.
+    """Goes on from ``checkpoint`` if it exists, and on a CPU gives the same head as an unbroken run.
 
     Args:
         probe: background that passes this probe for objects is left out of the loss.
