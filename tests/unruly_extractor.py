@@ -42,7 +42,7 @@ class Unruly:
     def describe(self):
         return {"weights": {"net": self.weights}}
 
-    def __call__(self, path, *, progress, decoder, **span):
+    def __call__(self, path, *, progress, decoder, checkpoint=None, **span):
         self.log.mkdir(exist_ok=True)
         if isinstance(path, list):
             with (self.log / "groups").open("a") as file:

@@ -137,6 +137,11 @@ def has_settings(tubes: Tubes, settings: dict[str, Any]) -> bool:
     return {name: tubes.settings.get(name) for name in settings} == json.loads(json.dumps(settings))
 
 
+def checkpoint_path(out: Path, name: str, request: Request) -> Path:
+    """Where a video's unfinished work is kept. Runs on other frames of it may go on at the same time."""
+    return out / f".{hashlib.sha256(json.dumps([name, request]).encode()).hexdigest()[:32]}.checkpoint"
+
+
 def remove_abandoned_parts(out: Path) -> None:
     """Deletes the hidden temporary files of killed runs. A recent one may belong to a run that is still going."""
     for path in out.rglob(f".{'[0-9a-f]' * 32}.part"):

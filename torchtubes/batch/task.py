@@ -12,7 +12,15 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import torch
 
 from torchtubes.atomic import check_writable
-from torchtubes.batch.resume import REVIEWED, assign_names, earlier_result, has_settings, reviewed_tubes, save_result
+from torchtubes.batch.resume import (
+    REVIEWED,
+    assign_names,
+    checkpoint_path,
+    earlier_result,
+    has_settings,
+    reviewed_tubes,
+    save_result,
+)
 from torchtubes.errors import DISK_FULL, TorchtubesError, explain
 from torchtubes.io.inputs import Job, find_videos
 from torchtubes.io.results import RESULT_SUFFIX, Request
@@ -85,7 +93,11 @@ class Task:
 
     def _attempt(self, extractor: Any, job: Job, progress: Callable[[float], None]) -> Outcome:
         try:
-            return self._run(extractor, job, progress)
+            outcome = self._run(extractor, job, progress)
+            if outcome.status != "reviewed":  # a skipped video's is left by a kill just after its result was saved
+                with suppress(OSError):
+                    self._checkpoint(job).unlink()
+            return outcome
         except TorchtubesError as error:
             return Outcome(job, "failed", str(error))
         except Exception as error:
@@ -97,6 +109,9 @@ class Task:
             )
             cause = OUT_OF_MEMORY if memory else f"failed with {type(error).__name__}: {error}"
             return Outcome(job, "failed", f"{job.video} {cause}.", needs_fresh_worker=True, out_of_memory=memory)
+
+    def _checkpoint(self, job: Job) -> Path:
+        return checkpoint_path(self.out, job.name, self.request)
 
     def _cannot_write(self, job: Job, error: OSError) -> Outcome:
         place = error.filename or self.out
@@ -121,7 +136,7 @@ class Task:
                 return Outcome(job, "reviewed", f"left as it is. It {REVIEWED}")
 
         check_writable(self.out)
-        tubes = share(self._extract, job.video, extractor, progress)
+        tubes = share(self._extract, job, extractor, progress)
         written = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         elsewhere = "" if written == path else f". Saved as {written.name}, since {path.name} is another recording's"
         return Outcome(job, "done", self._describe(tubes) + elsewhere, damaged=bool(tubes.video.damaged))
@@ -129,10 +144,11 @@ class Task:
     def _is_current(self, saved: Tubes, extractor: Any) -> bool:
         return has_settings(saved, extractor.describe())
 
-    def _extract(self, videos: list[str], extractor: Any, progress: Callable[[float], None]) -> list[Tubes]:
+    def _extract(self, jobs: list[Job], extractor: Any, progress: Callable[[float], None]) -> list[Tubes]:
+        videos = [job.video for job in jobs]
         advance = in_shares(progress, sum(estimate_frames(video, self.selection) or 0 for video in videos))
         extract = partial(extractor, decoder=self.decoder, progress=advance, **asdict(self.selection))
-        return extract(videos) if len(videos) > 1 else [extract(videos[0])]
+        return extract(videos) if len(videos) > 1 else [extract(videos[0], checkpoint=self._checkpoint(jobs[0]))]
 
     def _describe(self, tubes: Tubes) -> str:
         if len(tubes.frames) < 2:

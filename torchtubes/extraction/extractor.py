@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, overload
 
 import torch
@@ -28,6 +29,7 @@ from torchtubes.runtime.precision import run_finite, set_precision
 from torchtubes.runtime.sharing import packed, side_by_side
 from torchtubes.runtime.stages import stage
 from torchtubes.settings import Settings, resolve_device
+from torchtubes.streaming.checkpoint import Checkpoint
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.idle import shorten_idle_stretches
 from torchtubes.streaming.stitch import STITCHING, Stitcher
@@ -159,10 +161,14 @@ class TubeExtractor(nn.Module):
     @property
     def shared_frames(self) -> int:
         """Short clips and shots are worked on together, up to this many frames in all."""
+        return self.method.windowing.frames if self._is_built_in and self.chunk > _CPU_CHUNK else 0
+
+    @property
+    def _is_built_in(self) -> bool:
+        """A user's code may keep state between calls, or expect all the frames of a call to be of one shot."""
         method = self.method
-        # A user's code may keep state between calls, or expect all the frames of a call to be of one shot.
         ours = type(method) is PaperMethod or (type(method) is DefaultMethod and method.has_usual_stages)
-        return method.windowing.frames if ours and not self._custom and self.chunk > _CPU_CHUNK else 0
+        return ours and not self._custom
 
     @property
     def _network_chunk(self) -> int:
@@ -201,6 +207,7 @@ class TubeExtractor(nn.Module):
         stride: int = 1,
         progress: Callable[[int], None] | None = None,
         explain: Callable[[Explanation], None] | None = None,
+        checkpoint: Path | None = None,
     ) -> Tubes | list[Tubes]:
         """Returns a video's tubes, best first, or a list of results for a list of videos.
 
@@ -212,6 +219,8 @@ class TubeExtractor(nn.Module):
             stride: process every n-th frame.
             progress: called with each number of newly processed frames.
             explain: called with each step of the default method's reasoning, window by window.
+            checkpoint: a file that keeps one long video's finished windows, so that the same call can resume. The
+                caller deletes it. It is not used with a list, frames in memory, ``explain``, or stages of your own.
         """
         if called_through_torch_compile(self):
             raise TorchtubesError(
@@ -223,8 +232,11 @@ class TubeExtractor(nn.Module):
         span: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
         readings = [Reading(open_video(item, decoder=decoder, **span)) for item in sources]
         settings = self.describe() | span | {"version": __version__, "device": str(self.device), "decoder": decoder}
+        saved = None
+        if checkpoint and not (many or explain) and self._is_built_in and readings[0].video.info.fingerprint:
+            saved = Checkpoint(checkpoint, readings[0].video, settings, self.device, [WindowTubes])
         with self._isolated():
-            found = self._extract(readings, progress or (lambda _: None), explain)
+            found = self._extract(readings, progress or (lambda _: None), explain, saved)
         for reading in readings:
             if len(reading.indices) < 2:
                 warnings.warn(f"{reading.video.name} gave one frame, and motion needs two frames.", stacklevel=1)
@@ -241,7 +253,11 @@ class TubeExtractor(nn.Module):
             yield
 
     def _extract(
-        self, readings: Sequence[Reading], progress: Callable[[int], None], explain: Callable[[Any], None] | None
+        self,
+        readings: Sequence[Reading],
+        progress: Callable[[int], None],
+        explain: Callable[[Any], None] | None,
+        checkpoint: Checkpoint | None,
     ) -> list[Tubes]:
         windowing = self.method.windowing
         tally = Tally(progress, longest_wait=_WAITING_WINDOWS * windowing.frames)
@@ -268,15 +284,16 @@ class TubeExtractor(nn.Module):
         room = self.shared_frames if explain is None else 0
         for group in packed(windows(steps, windowing), lambda placed: len(placed.rows), room):
             stages.generator.manual_seed(self.settings.seed)
+            work, last = partial(side_by_side, find, group), group[-1]
+            key = [placed.window.indices for placed in group]
             try:
-                found = side_by_side(find, group)
+                found = checkpoint.step(key, work, last.memory) if checkpoint else work()
             except NotFiniteError as error:
                 names = dict.fromkeys(readings[placed.video].video.name for placed in group)
                 raise NotFiniteError(f"In {' or '.join(names)}, {error}.") from None
             with stage(STITCHING):
                 for placed, tubes in zip(group, found, strict=True):
                     stitchers[placed.video].add(placed.rows, placed.window.shared, tubes)
-            last = group[-1]
             tally.finish(sum(len(reading.indices) for reading in readings[: last.video]) + last.rows[-1] + 1)
         tally.finish(sum(len(reading.indices) for reading in readings))
         with stage(STITCHING):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -56,13 +57,21 @@ class VideoDetector(nn.Module):
         }
 
     @torch.no_grad()
-    def forward(self, source: VideoSource, *, progress: Callable[[int], None] = lambda _: None, **span: Any) -> Tubes:
+    def forward(
+        self,
+        source: VideoSource,
+        *,
+        progress: Callable[[int], None] = lambda _: None,
+        checkpoint: Path | None = None,
+        **span: Any,
+    ) -> Tubes:
         reading, network = Reading(open_video(source, or_photograph=True, **span)), self.detector.network
         separate = not reading.video.info.fps  # pictures with no clock may be hours apart
         step = 0.0 if separate else LONGEST_STEP_SECONDS
         patches = self.patches or choose_patches(reading.video, network, self.detector.patches)
+        saving: dict[str, Any] = {"checkpoint": checkpoint, "settings": self.describe() | span}
         with compiling(self.compiler):
-            shots = scan(reading, network, patches, progress, longest_step_seconds=step)
+            shots = scan(reading, network, patches, progress, longest_step_seconds=step, **saving)
         frames = torch.tensor(reading.indices)
         if separate:
             parts = [link_pictures(shot, self._class_of) for shot in shots]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,10 +43,12 @@ def relabel(
     network: DetectorNetwork,
     settings: dict[str, Any],
     progress: Callable[[int], None],
+    checkpoint: Path | None = None,
 ) -> Tubes:
     table, old = pseudo_labels.table, pseudo_labels.table.tubes
     patches = choose_patches(reading.video, network, settings["patches"])
     search = partial(scan, reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
+    search = partial(search, checkpoint=checkpoint, settings=settings)
     if any(result.head.settings.get(SEPARATE_PICTURES) for result in table.results):  # they may be hours apart
         shots = [[frame] for shot in search(longest_step_seconds=0) for frame in shot]
         settings = settings | {SEPARATE_PICTURES: True}

@@ -1,8 +1,10 @@
 """Running the detector on as few of a video's frames as its motion allows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,7 @@ from torchtubes.ops.boxes import area, iou
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite
 from torchtubes.runtime.stages import stage
+from torchtubes.streaming.checkpoint import Checkpoint
 from torchtubes.streaming.feed import Frame, Reading, feed
 from torchtubes.streaming.stream import Step, compare_frames, skip_still_frames
 from torchtubes.tracking.appearance import box_colours
@@ -58,12 +61,16 @@ def scan(
     *,
     given: Callable[[int], Tensor] = lambda _: torch.zeros(0, 4),
     longest_step_seconds: float = LONGEST_STEP_SECONDS,
+    checkpoint: Path | None = None,
+    settings: dict[str, Any] | None = None,
 ) -> list[list[SearchedFrame]]:
     """Each shot's searched frames in order of time. Its first and last frames are among them.
 
     Args:
         given: from a frame's number to other boxes (Tensor[M, 4]) whose embeddings are wanted.
         longest_step_seconds: between two searched frames while anything moves. With 0, no frame at all is left out.
+        checkpoint: a file that keeps the finished stretches, so that the same call can resume.
+        settings: what else the checkpoint is tied to. They must tell the detector and the ``given`` boxes from others.
     """
     info, device = reading.video.info, network.backbone.mean.device
     reading.size = rows, columns = patch_size(info.height, info.width, patches)
@@ -95,11 +102,22 @@ def scan(
 
     shots: list[list[SearchedFrame]] = []
     steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), longest_step_seconds and _MAX_SKIP_SECONDS)
+    settings = (settings or {}) | {"patches": patches, "longest_step_seconds": longest_step_seconds}
+    saved = None
+    if checkpoint and info.fingerprint:
+        saved = Checkpoint(checkpoint, reading.video, settings, device, [SearchedFrame, Sightings])
+
+    def search_stretch(stretch: list[Frame], starts_shot: bool) -> list[SearchedFrame]:
+        first = next(search(stretch[:1])) if starts_shot else shots[-1][-1]
+        rest = _search_often_enough(stretch, first, search, longest_step_seconds)
+        return [first, *rest] if starts_shot else rest
+
     done = 0
     for stretch, starts_shot in _stretches(steps):
         if starts_shot:
-            shots.append(list(search(stretch[:1])))
-        shots[-1] += _search_often_enough(stretch, shots[-1][-1], search, longest_step_seconds)
+            shots.append([])
+        work = partial(search_stretch, stretch, starts_shot)
+        shots[-1] += saved.step([starts_shot, *(frame.number for frame in stretch)], work) if saved else work()
         progress(stretch[-1].row + 1 - done)
         done = stretch[-1].row + 1
     return shots
