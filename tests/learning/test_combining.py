@@ -24,10 +24,8 @@ def seen_in(frame, objects):
     return Sightings(boxes, torch.tensor([seen[2] for seen in objects]), *torch.ones(2, len(objects), 2))
 
 
-def search(frame, *objects, unboxed=(), patch=14):
-    return SearchedFrame(
-        frame, frame, frame / 25, patch, seen_in(frame, objects), seen_in(frame, unboxed), torch.ones(0, 2)
-    )
+def search(frame, *objects, patch=14):
+    return SearchedFrame(frame, frame, frame / 25, patch, seen_in(frame, objects), torch.ones(0, 2))
 
 
 def combined(seen, moving_lanes, looked_at=range(0, 21, 4), **options):
@@ -50,7 +48,7 @@ def test_a_still_object_needs_a_higher_score_than_one_that_moves():
 
 def test_a_speck_is_doubted_unless_it_moves():
     specks = combined([(0, 1, 0.5), (1, 0, 0.65)], moving_lanes=[0], patch=80)
-    assert specks[1][0] == DOUBTFUL_SCORE < 0.5 < specks[0][0]
+    assert specks[1][0] < 0.5 < specks[0][0]
     assert combined([(0, 1, 0.5), (1, 0, 0.65)], moving_lanes=[0])[1][0] > 0.5
 
 
@@ -71,8 +69,17 @@ def test_a_doubt_goes_whole_where_a_person_has_answered_it():
     assert len(_allowed(found, nothing, nothing, FRAMES == 5)) == 0
 
 
-def test_unboxed_regions_are_doubtful_in_every_frame():
-    assert combined([(0, 1, 0.8)], moving_lanes=[0], unboxed=[(1, 1, 0.25)])[1] == (DOUBTFUL_SCORE, len(FRAMES))
+def test_a_faint_track_is_painted_out_only_if_it_goes_somewhere():
+    tracks = combined([(0, 1, 0.8), (1, 2, 0.21), (2, 0, 0.21)], moving_lanes=[0])
+    assert tracks[2][0] < DOUBTFUL_SCORE == tracks[1][0]
+
+
+def test_a_box_grows_halfway_to_what_motion_saw_and_never_shrinks():
+    boxes = torch.tensor([box(0, frame) for frame in FRAMES.tolist()])
+    seen = SparseBoxes(0 * FRAMES, FRAMES, boxes + torch.tensor([-8, 4, 0, 2]), torch.ones(len(FRAMES)))
+    shot = [search(frame, (0, 1, 0.8)) for frame in range(0, 21, 4)]
+    found = combine([shot], Tracks(seen, torch.tensor([0.9]), torch.ones(1, 2)), FRAMES).boxes
+    torch.testing.assert_close(found.boxes[found.columns.argsort()], boxes + torch.tensor([-4, 0, 0, 1]))
 
 
 def test_motion_extends_a_track_beyond_the_searched_frames():

@@ -44,11 +44,10 @@ def colours_in(pixels, boxes):
 
 
 @pytest.fixture
-def detector(monkeypatch):
+def detector():
     detector = untrained_detector(names=("red", "blue"))
     detector.network.forward, detector.network.embed = find_squares, colours_in
     detector.network.groups.likeness = lambda embeddings: embeddings[..., [RED, BLUE]]
-    monkeypatch.setattr("torchtubes.learning.inference.scanning.find_unboxed", lambda found, _: found.boxes[:, :0])
     return detector
 
 

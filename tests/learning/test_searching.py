@@ -1,21 +1,10 @@
-"""How finely a video is searched, and what is left over."""
+"""How finely a video is searched."""
 
 import pytest
 import torch
 
 from torchtubes.io.video import open_video
 from torchtubes.learning.inference import scale
-from torchtubes.learning.inference.unboxed import find_unboxed
-from torchtubes.learning.model.network import Found
-
-
-def test_unboxed_regions_are_patches_that_pass_the_test_and_have_no_clear_box(device):
-    tokens = torch.zeros(1, 1, 10, 10, device=device)
-    tokens[..., :2, :2] = tokens[..., 6:8, :4] = tokens[..., 9, 9] = 1
-    boxes = 14 * torch.tensor([[[0.0, 0, 2, 2], [0, 6, 4, 8]]], device=device)
-    found = Found(boxes, boxes.new_tensor([[0.9, 0.1]]), tokens)
-    assert find_unboxed(found, boxes.new_tensor([1, 0])).tolist() == boxes[:, 1:].tolist()
-    assert not find_unboxed(found, boxes.new_tensor([0, 1])).any()  # as after fine-tuning
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchtubes.learning.inference.linking import link_shot, link_unboxed
+from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.scanning import SearchedFrame
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
@@ -16,7 +16,7 @@ _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, i
 
 
 def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) -> Tracks:
-    """The detector's tracks, what is left of the ``moving`` ones, and the unboxed regions."""
+    """The detector's tracks, and what is left of the ``moving`` ones."""
     witness = replace(moving.boxes, box_scores=moving.scores[moving.boxes.rows])
     trusted = moving.boxes_of(moving.scores >= KEEP_SCORE)
     found = Tracks.join([link_shot(shot, frames, witness) for shot in shots])
@@ -29,14 +29,20 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     goes_on = (shared.rows.bincount(minlength=len(moving.scores)) >= _PARTNER_SHARE * moving.lengths)[rest.rows]
     # Motion's tracks change objects at crossings, so each box goes to the partner that is nearest in time.
     partners = kept.rows[theirs][_nearest_in_time(rest[goes_on], shared, len(frames))]
-    boxes = SparseBoxes.concatenate([found.boxes, replace(rest[goes_on], rows=partners)])
+    widened = replace(kept[theirs], boxes=_halfway_round(kept.boxes[theirs], shared.boxes))
+    boxes = SparseBoxes.concatenate([widened, found.boxes, replace(rest[goes_on], rows=partners)])
     boxes = boxes[best_of_each(boxes.rows * len(frames) + boxes.columns, -torch.arange(len(boxes)))]
 
     # In a video whose kind it has not learned, the detector's silence says nothing.
     familiarity = is_covered(trusted, kept).sum() / max(1, len(trusted))
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
-    unboxed = [link_unboxed(shot, frames) for shot in shots]
-    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings), *unboxed])
+    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings)])
+
+
+def _halfway_round(boxes: Tensor, moving: Tensor) -> Tensor:
+    """The detector cuts off limbs, and motion takes in shadows. Where motion reaches further, the edge goes between."""
+    middle = (boxes + moving) / 2
+    return torch.cat([boxes.minimum(middle)[:, :2], boxes.maximum(middle)[:, 2:]], 1)
 
 
 def _nearest_in_time(boxes: SparseBoxes, others: SparseBoxes, length: int) -> Tensor:

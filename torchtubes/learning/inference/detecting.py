@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtubes.io.video import VideoSource, open_video
-from torchtubes.learning.inference.linking import link_pictures, link_shot, link_unboxed
+from torchtubes.learning.inference.linking import link_pictures, link_shot
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of
 from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
 from torchtubes.learning.inference.scanning import LONGEST_STEP_SECONDS, scan
@@ -76,7 +76,7 @@ class VideoDetector(nn.Module):
         if separate:
             parts = [link_pictures(shot, self._class_of) for shot in shots]
         else:
-            parts = [link(shot, frames) for shot in shots for link in (link_shot, link_unboxed)]
+            parts = [link_shot(shot, frames) for shot in shots]
         settings = self.describe() | span | {SEPARATE_PICTURES: separate}
         tracks, groups = Tracks.join(parts), network.groups
         likeness = groups.likeness(tracks.embeddings.to(groups.centres.device)).cpu()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
-from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, mean_overlap
+from torchtubes.learning.inference.scanning import SearchedFrame, mean_overlap
 from torchtubes.learning.inference.scoring import box_terms, log_odds, track_terms
 from torchtubes.ops.boxes import centres, sides
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
@@ -18,15 +18,16 @@ from torchtubes.tracking.links import EVEN_COST, USUAL_MAX_GAP
 from torchtubes.tracking.tracks import Tracks, best_overlaps, row_means
 
 MIN_LINKED = 0.2  # the score of a box that motion does not confirm
-_UNBOXED_GAP, _UNBOXED_COST = 3, 10.0
 _PERSISTENT = 3  # sightings
+_STAYS = 0.5  # of the term "staying": with no motion, half a size travelled
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's mean
 _CONTINUOUS = 1 / 3  # the IoU of a box that has moved by half its side. Objects in unrelated pictures overlap less
 
 
-def _listed(shot: list[SearchedFrame], parts: list[Sightings]) -> tuple[SparseBoxes, Tensor]:
-    """The boxes of ``parts``, one for each frame, with places in ``shot`` for rows. Also returns their embeddings."""
+def _listed(shot: list[SearchedFrame]) -> tuple[SparseBoxes, Tensor]:
+    """The detector's boxes, with places in ``shot`` for rows, and their embeddings."""
+    parts = [frame.objects for frame in shot]
     times = torch.repeat_interleave(torch.tensor([len(part.scores) for part in parts]))
     boxes, scores, embeddings, _ = map(torch.cat, zip(*parts, strict=True))
     return SparseBoxes(times, torch.tensor([frame.row for frame in shot])[times], boxes, scores), embeddings
@@ -34,14 +35,14 @@ def _listed(shot: list[SearchedFrame], parts: list[Sightings]) -> tuple[SparseBo
 
 def detections_in(shot: list[SearchedFrame]) -> Detections:
     """All the detector's boxes. Embeddings tell kinds apart, and with colours, individuals."""
-    seen, embeddings = _listed(shot, [frame.objects for frame in shot])
+    seen, embeddings = _listed(shot)
     appearance = torch.cat([embeddings, torch.cat([frame.objects.colours for frame in shot])], 1)
     return Detections(seen.rows, seen.boxes, seen.box_scores, appearance, None)
 
 
 def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
     """Links one shot's boxes. One that meets a box of ``moving``, which motion found, is surer by its score."""
-    seen, embeddings = _listed(shot, [frame.objects for frame in shot])
+    seen, embeddings = _listed(shot)
     moves = torch.zeros_like(seen.box_scores)
     if moving is not None:
         theirs, confirmed = best_overlaps(moving, seen)
@@ -61,18 +62,10 @@ def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | N
     known, times = _steadied(replace(seen, box_scores=box_scores)[order]), times[order]
     seconds = torch.tensor([frame.seconds for frame in shot])[times]
     filled = fill_gaps(known, frames, (times.diff() == 1) | (seconds.diff() <= _MAX_FILLED_SECONDS))
-    scores = odds.sigmoid().clamp(min=DOUBTFUL_SCORE * _persists(counts, shot))
+    # What is seen to go somewhere may be an object, whatever else speaks against it.
+    persists = (counts >= min(len(shot), _PERSISTENT)) & (terms["staying"] < _STAYS)
+    scores = odds.sigmoid().clamp(min=DOUBTFUL_SCORE * persists)
     return Tracks(SparseBoxes.concatenate([known, filled]), scores, embeddings)
-
-
-def link_unboxed(shot: list[SearchedFrame], frames: Tensor) -> Tracks:
-    """Doubtful tracks of what looks like the objects and has no box. Their shapes waver, so links are loose."""
-    seen, embeddings = _listed(shot, [frame.unboxed for frame in shot])
-    detections = Detections(seen.rows, seen.boxes, seen.box_scores, 0 * embeddings, None)
-    tracks = link_detections(detections, _UNBOXED_GAP, _UNBOXED_COST)
-    counts, known = tracks.bincount(), replace(seen, rows=tracks)[tracks.argsort(stable=True)]
-    boxes = SparseBoxes.concatenate([known, fill_gaps(known, frames)])
-    return Tracks(boxes, DOUBTFUL_SCORE * _persists(counts, shot), row_means(embeddings, tracks, len(counts)))
 
 
 def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor]) -> Tracks:
@@ -81,13 +74,11 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
     Each box keeps the place, verdict and class that it has in its picture alone, and no track has a gap. So a wrong
     link costs only an identity. ``class_of`` gives a number (Tensor[N]) for each of some embeddings (Tensor[N, C]).
     """
-    seen, embeddings = _listed(shot, [frame.objects for frame in shot])
+    seen, embeddings = _listed(shot)
     usable = seen.box_scores > MIN_LINKED
     seen, embeddings = seen[usable], embeddings[usable]
-    odds = log_odds(box_terms(seen, shot))
-    unboxed, unboxed_embeddings = _listed(shot, [frame.unboxed for frame in shot])
-    own = SparseBoxes.concatenate([replace(seen, box_scores=odds.sigmoid()), unboxed])
-    embeddings, scores = torch.cat([embeddings, unboxed_embeddings]), own.box_scores.clamp(min=DOUBTFUL_SCORE)
+    own = replace(seen, box_scores=log_odds(box_terms(seen, shot)).sigmoid())
+    scores = own.box_scores.clamp(min=DOUBTFUL_SCORE)
 
     tracks = torch.arange(len(own))
     if len(shot) > 1 and mean_overlap(shot) >= _CONTINUOUS:
@@ -98,11 +89,6 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
         tracks[order] = link_detections(detections, 1, EVEN_COST)
     best = best_of_each(tracks, scores)  # a mean of embeddings could be of a class that none of them is
     return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), embeddings[best])
-
-
-def _persists(counts: Tensor, shot: list[SearchedFrame]) -> Tensor:
-    """Whether each track is seen so often that it may be an object, whatever else speaks against it."""
-    return counts >= min(len(shot), _PERSISTENT)
 
 
 def _steadied(boxes: SparseBoxes) -> SparseBoxes:

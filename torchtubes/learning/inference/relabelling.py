@@ -80,7 +80,7 @@ def relabel(
     copied = [[new_ids[place], i] for place, i in enumerate(old.ids.tolist(), 1) if place in new_ids]
     moves = is_covered(tubes.sparse, earlier.boxes_of(~is_guess & (earlier.scores >= KEEP_SCORE)))
     is_still = row_means(moves.float(), tubes.sparse.rows, len(tubes)) < _MOVING_SHARE
-    still = tubes.ids[is_still | (tubes.scores <= DOUBTFUL_SCORE)].tolist()  # an unboxed region may enclose what moves
+    still = tubes.ids[is_still].tolist()
     return replace(tubes, settings=tubes.settings | {_COPIED: copied, STILL_TUBES: still, SEARCHED_PATCHES: patches})
 
 

@@ -10,11 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.appearance.dino import PATCH, patch_size
-from torchtubes.learning.inference.unboxed import find_unboxed
 from torchtubes.learning.model.network import DetectorNetwork, Found
-from torchtubes.ops.boxes import area, iou
+from torchtubes.ops.boxes import iou
 from torchtubes.runtime.hot import pad_for_compiler
 from torchtubes.runtime.precision import run_finite
 from torchtubes.runtime.stages import stage
@@ -49,7 +47,6 @@ class SearchedFrame(NamedTuple):
     seconds: float
     patch: float  # the side of one, in source pixels
     objects: Sightings
-    unboxed: Sightings
     given_embeddings: Tensor  # [M, C]: of the boxes that were asked about
 
 
@@ -91,14 +88,13 @@ def scan(
             with stage("detector"):
                 found = run_finite(network, "detector", pixels)
             found = Found(*(values[: len(part)] for values in found))
-            asked, unboxed = [given(frame.number) for frame in part], find_unboxed(found, network.object_test)
+            asked = [given(frame.number) for frame in part]
             padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth
             given_embeddings = network.embed(found.tokens, padded).cpu()
             clear = sightings(pixels, found.tokens, found.boxes, found.scores)
-            vague = sightings(pixels, found.tokens, unboxed, DOUBTFUL_SCORE * (area(unboxed) > 0))
-            for frame, own, embedded, objects, others in zip(part, asked, given_embeddings, clear, vague, strict=True):
+            for frame, own, embedded, objects in zip(part, asked, given_embeddings, clear, strict=True):
                 embedded = embedded[: len(own)].clone()
-                yield SearchedFrame(frame.row, frame.number, frame.seconds, patch, objects, others, embedded)
+                yield SearchedFrame(frame.row, frame.number, frame.seconds, patch, objects, embedded)
 
     shots: list[list[SearchedFrame]] = []
     steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), longest_step_seconds and _MAX_SKIP_SECONDS)
