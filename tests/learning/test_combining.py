@@ -82,6 +82,15 @@ def test_a_box_grows_halfway_to_what_motion_saw_and_never_shrinks():
     torch.testing.assert_close(found.boxes[found.columns.argsort()], boxes + torch.tensor([-4, 0, 0, 1]))
 
 
+def test_what_is_left_of_a_part_that_motion_followed_is_not_kept():
+    parts = torch.tensor([box(0, frame) for frame in FRAMES.tolist()]) - torch.tensor([0, 0, 25, 25])
+    parts[-3:] += 100
+    moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, parts, torch.ones(len(FRAMES))), torch.ones(1), torch.ones(1, 2))
+    tracks = combine([[search(frame, (0, 1, 0.8)) for frame in range(0, 21, 4)]], moving, FRAMES)
+    assert tracks.lengths.tolist() == [len(FRAMES), 3]
+    assert tracks.scores[1] < DOUBTFUL_SCORE
+
+
 def test_motion_extends_a_track_beyond_the_searched_frames():
     assert combined([(0, 1, 0.8)], moving_lanes=[0], looked_at=[4, 8, 12])[0][1] == len(FRAMES)
 

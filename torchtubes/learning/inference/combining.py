@@ -36,6 +36,8 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     # In a video whose kind it has not learned, the detector's silence says nothing.
     familiarity = is_covered(trusted, kept).sum() / max(1, len(trusted))
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
+    # A track that mostly lies on the detector's boxes followed a part, and so does what is left of it.
+    scores = scores * rest.rows.bincount(minlength=len(scores)) / moving.lengths.clamp(min=1)
     return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings)])
 
 
