@@ -32,10 +32,10 @@ class Colours(torch.nn.Module):
         return 20 * colours, 0.5 + 10 * redness * self.attentive
 
 
-def sliding(left, top, width, height):
+def sliding(left, top, width, height, speed=2):
     """A box in each frame, going right."""
     return torch.tensor([left, top, left + width, top + height]) + torch.arange(LENGTH)[:, None] * torch.tensor(
-        [2, 0] * 2
+        [speed, 0] * 2
     )
 
 
@@ -74,15 +74,16 @@ def test_a_body_is_completed_and_its_reflection_left_out():
 
 
 def test_before_a_fixed_camera_few_frames_judge_the_tubes():
-    thing, stain = sliding(20, 16, 40, 40), sliding(110, 80, 40, 40)
-    frames, appearance = painted((thing, RED), (stain, (90, 90, 90))), Colours()
-    before, after = (extract(frames, [thing, stain], stage, "background") for stage in ("none", appearance))
+    thing, stain, marking = sliding(20, 16, 32, 32, speed=8), sliding(110, 80, 40, 40), sliding(16, 80, 32, 32)
+    frames, appearance = painted((thing, RED), (stain, (90, 90, 90)), (marking, RED)), Colours()
+    before, after = (extract(frames, [thing, stain, marking], stage, "background") for stage in ("none", appearance))
 
     def gain(boxes):
         old, new = (tubes.scores[overlaps(tubes, boxes).argmax()].logit() for tubes in (before, after))
         return new - old
 
     assert gain(thing) > 0.5 > -0.5 > gain(stain)
+    assert gain(marking) < 0  # it draws as much attention, but hardly leaves its place
     assert appearance.frames_seen == 2
 
 

@@ -24,6 +24,7 @@ _SCENERY_WEIGHT = 2.0  # against 1 for the objects, in the first fit
 _FAR_WEIGHT = 0.1  # of scenery with no object near it, against 1 amid objects
 _USUAL_LIKENESS = 0.7  # of a true object's foreground
 _PATCHES_TO_JUDGE, _PATCHES_TO_OUTLINE = 2.0, 4.0  # across an object
+_CLEAR_TRAVEL = 2.0  # in its own sizes. Under 1, a tube may only have changed its shape
 _COARSE = 4  # pixels of the maps that are summed in boxes
 _TINY = 1e-12
 
@@ -110,6 +111,9 @@ def with_look_terms(
     # Likeness earns nothing, as a lone false tube is like itself. Its lack says little of a speck.
     unlikeness = certainty * (patches / _PATCHES_TO_JUDGE).clamp(max=1) * (_USUAL_LIKENESS - likeness).clamp(min=0)
     terms = terms | {"unlikeness": unlikeness, "looked": terms["bias"], "attention": (certainty * attention).square()}
+    if evidence.witness == "background":
+        # In an empty scene attention falls on anything, such as a road marking that flickers with the exposure.
+        terms["attention"] = terms["attention"] * (terms["travel"] / math.log(_CLEAR_TRAVEL)).clamp(0, 1)
     if "stationary" in terms:  # what looks like the objects that travel is one of them, at rest
         terms["stationary"] = terms["stationary"] * (
             1 - (look.seed_score >= KEEP_SCORE) * (likeness / _USUAL_LIKENESS).clamp(max=1)
