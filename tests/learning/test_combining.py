@@ -91,6 +91,14 @@ def test_what_is_left_of_a_part_that_motion_followed_is_not_kept():
     assert tracks.scores[1] < DOUBTFUL_SCORE
 
 
+def test_a_scrap_that_the_tracker_left_out_gives_way_to_motions_boxes(monkeypatch):
+    boxes, ones = torch.tensor([box(0, frame) for frame in FRAMES.tolist()]), torch.ones(len(FRAMES))
+    broken = Tracks(SparseBoxes((FRAMES > 2).long(), FRAMES, boxes, ones), torch.ones(2), torch.ones(2, 2))
+    monkeypatch.setattr("torchtubes.learning.inference.combining.link_shot", lambda *_: broken)
+    moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, boxes, ones), torch.ones(1), torch.ones(1, 2))
+    assert combine([[]], moving, FRAMES).lengths.tolist() == [0, len(FRAMES), 0]
+
+
 def test_motion_extends_a_track_beyond_the_searched_frames():
     assert combined([(0, 1, 0.8)], moving_lanes=[0], looked_at=[4, 8, 12])[0][1] == len(FRAMES)
 

@@ -9,7 +9,8 @@ from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.scanning import SearchedFrame
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
-from torchtubes.tracking.tracks import Tracks, best_overlaps, is_covered
+from torchtubes.tracking.links import END_BOXES
+from torchtubes.tracking.tracks import Tracks, best_overlaps, is_covered, partners
 
 _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's tracks, if both follow one object
 _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, if it sees all the others
@@ -20,6 +21,7 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     witness = replace(moving.boxes, box_scores=moving.scores[moving.boxes.rows])
     trusted = moving.boxes_of(moving.scores >= KEEP_SCORE)
     found = Tracks.join([link_shot(shot, frames, witness) for shot in shots])
+    found = found.only(~_are_scraps(found, trusted, len(moving.scores)))
 
     kept = found.boxes_of(found.scores >= KEEP_SCORE)
     rest = moving.boxes[~is_covered(moving.boxes, kept)]
@@ -28,9 +30,9 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     shared = trusted[own]
     goes_on = (shared.rows.bincount(minlength=len(moving.scores)) >= _PARTNER_SHARE * moving.lengths)[rest.rows]
     # Motion's tracks change objects at crossings, so each box goes to the partner that is nearest in time.
-    partners = kept.rows[theirs][_nearest_in_time(rest[goes_on], shared, len(frames))]
+    nearest = kept.rows[theirs][_nearest_in_time(rest[goes_on], shared, len(frames))]
     widened = replace(kept[theirs], boxes=_halfway_round(kept.boxes[theirs], shared.boxes))
-    boxes = SparseBoxes.concatenate([widened, found.boxes, replace(rest[goes_on], rows=partners)])
+    boxes = SparseBoxes.concatenate([widened, found.boxes, replace(rest[goes_on], rows=nearest)])
     boxes = boxes[best_of_each(boxes.rows * len(frames) + boxes.columns, -torch.arange(len(boxes)))]
 
     # In a video whose kind it has not learned, the detector's silence says nothing.
@@ -39,6 +41,13 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     # A track that mostly lies on the detector's boxes followed a part, and so does what is left of it.
     scores = scores * rest.rows.bincount(minlength=len(scores)) / moving.lengths.clamp(min=1)
     return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings)])
+
+
+def _are_scraps(found: Tracks, trusted: SparseBoxes, count: int) -> Tensor:
+    """Tensor[K]: short tracks on an object that motion follows on into another track, as when it enters the frame."""
+    kept = found.boxes_of(found.scores >= KEEP_SCORE)
+    (theirs, times), (main, _) = partners(kept, trusted, len(found.scores)), partners(trusted, kept, max(1, count))
+    return (found.lengths < END_BOXES) & (2 * times > found.lengths) & (main[theirs] != torch.arange(len(theirs)))
 
 
 def _halfway_round(boxes: Tensor, moving: Tensor) -> Tensor:
