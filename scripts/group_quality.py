@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from accuracy import MATCH_IOU
 from torch import Tensor
 
 from torchtubes.annotations.edits import Group
@@ -19,7 +20,7 @@ from torchtubes.review.embeddings import Embeddings
 from torchtubes.review.suggestions import guesses
 from torchtubes.review.summary import TubeSummary
 
-LOOSE_TRUTH = {"animals": 0.4, "sky": 0.02}  # the IoU of a right box. These sets' clips are named by their kind
+NAMED_BY_KIND = ("animals", "sky")  # in these sets, a clip's name starts with its kind
 NOT_PEOPLE = {"ucsd-birds": "bird", "ucsd-zodiac": "boat"} | dict.fromkeys(
     ("cdnet-highway", "cdnet-fall", "sbi-highway1", "ucsd-fog"), "vehicle"
 )
@@ -44,8 +45,8 @@ def read_tubes(results: Path, truth: list[Path]) -> list[KeptTube]:
         clip, tubes, right = Path(video.name).name, collection.video(video.key).tubes, Counter[int]()
         if not (file := next(filter(Path.is_file, (folder / f"{clip}.txt" for folder in truth)), None)):
             raise SystemExit(f"No folder of truth holds {clip}.txt.")
-        threshold = LOOSE_TRUTH.get(file.parent.name, IOU_THRESHOLD)
-        kind = clip.partition("-")[0] if file.parent.name in LOOSE_TRUTH else NOT_PEOPLE.get(clip, "person")
+        threshold = MATCH_IOU.get(file.parent.name, IOU_THRESHOLD)
+        kind = clip.partition("-")[0] if file.parent.name in NAMED_BY_KIND else NOT_PEOPLE.get(clip, "person")
         for frame in annotated_frames(tubes, read_truth(file), every_frame=False):
             right.update(tubes.ids[frame.tubes[(frame.iou >= threshold).any(0)]].tolist())
         kept = (tube for tube in video.tubes.values() if tube.verdict == "keep")

@@ -44,7 +44,7 @@ def main() -> None:
         tubes, truth = collection.video(video.key).tubes, read_truth(options.truth / f"{Path(video.name).name}.txt")
         verdict = verdict_on(tubes[tubes.ids == tube.id], truth, options.iou)
         act(collection, uuid4().hex, "Judge", [Judge(video=video.key, target=tube.key, verdict=verdict)])
-        collection.summary(video.key)
+        collection.summary(video.key)  # takes in the edit, so that the tube is not offered again
         changes[f"{tube.verdict} to {verdict}"] += 1
     for change, count in changes.most_common():
         print(f"{count} from {change}")

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
-from torchtubes.batch.learn import learn_collection
 from torchtubes.discovery.default.method import DefaultMethod
 from torchtubes.discovery.marks import check_box, choose_mark
 from torchtubes.discovery.paper.method import PaperMethod
@@ -88,6 +87,8 @@ def learn(
         labels: a COCO or YOLO set of images to train on too. It gives the classes.
         views, steps, backbone, segmenter, seed: where given, they replace those of ``settings``.
     """
+    from torchtubes.batch.learn import learn_collection  # late, so that extract and discover start without it
+
     changes = {"views": views, "steps": steps, "backbone": backbone, "segmenter": segmenter, "seed": seed}
     given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
     summary = learn_collection(

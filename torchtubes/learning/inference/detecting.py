@@ -69,15 +69,17 @@ class VideoDetector(nn.Module):
         separate = not reading.video.info.fps  # pictures with no clock may be hours apart
         step = 0.0 if separate else LONGEST_STEP_SECONDS
         patches = self.patches or choose_patches(reading.video, network, self.detector.patches)
-        saving: dict[str, Any] = {"checkpoint": checkpoint, "settings": self.describe() | span}
+        settings = self.describe() | span
         with compiling(self.compiler):
-            shots = scan(reading, network, patches, progress, longest_step_seconds=step, **saving)
+            shots = scan(
+                reading, network, patches, progress, longest_step_seconds=step, checkpoint=checkpoint, settings=settings
+            )
         frames = torch.tensor(reading.indices)
         if separate:
             parts = [link_pictures(shot, self._class_of) for shot in shots]
         else:
             parts = [link_shot(shot, frames) for shot in shots]
-        settings = self.describe() | span | {SEPARATE_PICTURES: separate}
+        settings |= {SEPARATE_PICTURES: separate}
         tracks, groups = Tracks.join(parts), network.groups
         likeness = groups.likeness(tracks.embeddings.to(groups.centres.device)).cpu()
         rejected = torch.tensor(self.detector.description.rejected)
