@@ -24,7 +24,7 @@ from torchtubes.demo.scene import Scene, SceneObject, make_scene
 from torchtubes.io.video import open_video
 from torchtubes.io.weights import load_dino
 from torchtubes.learning.flow import train_detector
-from torchtubes.learning.inference import scanning
+from torchtubes.learning.inference import searching
 from torchtubes.learning.inference.detecting import VideoDetector
 from torchtubes.learning.inference.relabelling import relabel
 from torchtubes.learning.training.plan import plan_training
@@ -102,7 +102,7 @@ def learning(scene: Scene, device: torch.device, options: argparse.Namespace) ->
     """Training, with one step for each view as by default. Then relabelling and `detect`, with what it learned."""
     backbone, segmenter = DinoTokens(load_dino()[0]), load_segmenter(options.segmenter, None)
     settings = LearnSettings(views=options.views, steps=options.views, segmenter=options.segmenter)
-    with TemporaryDirectory() as folder, patch.dict(scanning._CHUNK, cpu=scanning._CHUNK["cuda"]):
+    with TemporaryDirectory() as folder, patch.dict(searching._CHUNK, cpu=searching._CHUNK["cuda"]):
         video, (stored,) = write_true_result(scene, Path(folder)), list_videos(folder)
         plan, trained = plan_training([stored], settings), []
 

@@ -18,7 +18,7 @@ from torchtubes.io.truth import read_truth
 from torchtubes.io.video import open_video
 from torchtubes.learning.inference import linking, scoring
 from torchtubes.learning.inference.relabelling import relabel
-from torchtubes.learning.inference.scanning import SearchedFrame
+from torchtubes.learning.inference.searching import SearchedFrame
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Reading

@@ -6,7 +6,7 @@ from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.relabelling import _allowed
-from torchtubes.learning.inference.scanning import SearchedFrame, Sightings, _search_often_enough
+from torchtubes.learning.inference.searching import SearchedFrame, Sightings, _search_often_enough
 from torchtubes.sparse import SparseBoxes
 from torchtubes.streaming.feed import Frame
 from torchtubes.tracking.tracks import Tracks

@@ -22,7 +22,7 @@ from torchtubes.cli import main
 from torchtubes.errors import InputError
 from torchtubes.io.video import read_frames
 from torchtubes.learning import flow
-from torchtubes.learning.inference import scanning
+from torchtubes.learning.inference import searching
 from torchtubes.learning.model.storage import FILE_NAME, folder_lock, load_network
 from torchtubes.learning.training import fitting, plan
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
@@ -269,7 +269,7 @@ def test_a_guess_teaches_nothing_beside_another_result_of_its_video(tmp_path, na
 
 
 def test_a_tube_between_the_searched_frames_gets_a_group(tmp_path, relabelled, monkeypatch):
-    monkeypatch.setattr(scanning, "_MIN_OVERLAP", 0)
+    monkeypatch.setattr(searching, "_MIN_OVERLAP", 0)
     results = write_result(tmp_path, "a", tube(), tube([1, 2], box=SCENERY, score=0.999))
     relabelled(results)
     tubes = Tubes.load(tmp_path / "out" / "a.tubes.json")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.learning.inference.linking import link_shot
-from torchtubes.learning.inference.scanning import SearchedFrame
+from torchtubes.learning.inference.searching import SearchedFrame
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.links import END_BOXES

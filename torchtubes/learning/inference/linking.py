@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
-from torchtubes.learning.inference.scanning import SearchedFrame, mean_overlap
 from torchtubes.learning.inference.scoring import box_terms, log_odds, track_terms
+from torchtubes.learning.inference.searching import SearchedFrame, mean_overlap
 from torchtubes.ops.boxes import centres, sides
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
 from torchtubes.streaming.window import KEEP_SCORE

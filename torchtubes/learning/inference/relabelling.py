@@ -15,7 +15,8 @@ from torchtubes.learning.inference.detecting import SEPARATE_PICTURES
 from torchtubes.learning.inference.naming import inherited_names, split_between_names
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_embeddings
 from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
-from torchtubes.learning.inference.scanning import SearchedFrame, scan
+from torchtubes.learning.inference.scanning import scan
+from torchtubes.learning.inference.searching import SearchedFrame
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.result_file import STILL_TUBES

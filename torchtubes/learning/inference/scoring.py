@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchtubes.learning.inference.scanning import SearchedFrame
+from torchtubes.learning.inference.searching import SearchedFrame
 from torchtubes.ops.boxes import area, centres
 from torchtubes.sparse import SparseBoxes
 from torchtubes.tracking.tracks import row_means
