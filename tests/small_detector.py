@@ -1,5 +1,7 @@
 """Detectors on the small stand-in for DINOv2: an untrained one, and one that learns the walkers of made results."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from small_dino import small_dino, small_network
@@ -53,5 +55,5 @@ class InProcess:
     def weigh(self, job):
         return self.task.weigh(self.held, job)
 
-    def run(self, jobs, progress):
-        return self.task.run(self.held, jobs, progress)
+    def run(self, jobs, progress, role):
+        return replace(self.task, role=role).run(self.held, jobs, progress)

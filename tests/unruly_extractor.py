@@ -16,6 +16,10 @@ from made_results import make_tubes, tube
 from torchtubes.batch.run import run_batch
 from torchtubes.batch.task import Task
 from torchtubes.io.video import open_video
+from torchtubes.streaming.feed import Reading
+from torchtubes.streaming.parts import FinishedPart, PartWork
+
+_PART_FRAMES = 16
 
 
 def wait_until(condition):
@@ -54,11 +58,26 @@ class Unruly:
             file.write(f"{os.environ.get('RANK', 0)} {os.getpid()}\n")
         self._misbehave(name, first_try)
         video = open_video(path, **span)
-        frames = [index for chunk in video.chunks(4) for index in chunk.indices]
-        progress(len(frames))
+        work = PartWork(do=partial(self._read_part, name), length=_PART_FRAMES, overlap=1, named_tuples=[])
+        list(work.run(reading := Reading(video), progress, checkpoint))
+        frames = reading.indices
         tubes = make_tubes(tube(frames, box=[0, 0, 8, 2 * len(self.weights)]), frames=frames, video=video.info)
         tubes.settings.update(self.describe() | span | {"version": str(os.getpid())})
         return tubes
+
+    def _read_part(self, name, part, memory, progress):
+        """Notes each part of a long video in ``log/NAME.START``. The first waits until another has been started."""
+        part.indices += [index for chunk in part.video.chunks(4) for index in chunk.indices]
+        if name.startswith("shared") and part.indices:
+            log = self.log / f"{name}.{part.indices[0]}"
+            first_try = not log.exists()
+            with log.open("a") as file:
+                file.write(f"{os.environ.get('RANK', 0)} {os.getpid()}\n")
+            if part.indices[0]:
+                self._misbehave(name.removeprefix("shared-"), first_try and part.indices[0] == _PART_FRAMES)
+            else:
+                wait_until((self.log / f"{name}.{_PART_FRAMES}").exists)
+        return FinishedPart.of(part, None, memory)
 
     def _misbehave(self, name, first_try):
         if name == "slow":

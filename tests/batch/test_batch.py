@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -283,13 +284,32 @@ def test_a_full_disk_in_a_shared_batch_starts_no_further_video(tmp_path, videos,
     assert str(run(folder, shared_frames=10)) == "0 extracted, 0 up to date, 2 failed, 1 not started"
 
 
+def test_workers_share_a_long_video_and_a_part_that_crashed_is_done_again(tmp_path, run):
+    video = write_clip(tmp_path / "shared-crash.mp4", range(48))
+    assert str(run(video, workers=2)) == "1 extracted, 0 up to date, 0 failed"
+    first, crashed, last = (starts(tmp_path, f"shared-crash.{frame}") for frame in (0, 16, 32))
+    assert (len(first), len(crashed), len(last)) == (1, 2, 1)
+    assert first[0] != crashed[0]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["shared-crash.tubes.json"]
+    assert Tubes.load(tmp_path / "out" / "shared-crash.tubes.json").frames.tolist() == list(range(48))
+
+
+def test_a_short_video_starts_no_spare_worker(videos, run, monkeypatch):
+    started = set()
+    monkeypatch.setattr("torchtubes.batch.run.Worker", InProcess)
+    monkeypatch.setattr(InProcess, "start", lambda worker: started.add(worker))
+    assert run(videos("a.mp4"), workers=3).done == len(started) == 1
+
+
 def test_only_old_temporary_files_are_removed(tmp_path, videos, run):
     old, recent, users = f".{'a' * 32}.part", f".{'b' * 32}.part", ".download.part"
-    touch(tmp_path / "out", old, recent, users)
-    for name in (old, users):
+    abandoned, resumable = f".{'a' * 32}.checkpoint", f".{'b' * 32}.checkpoint"
+    touch(tmp_path / "out", old, recent, users, f"{abandoned}/part", f"{resumable}/part")
+    os.utime(tmp_path / "out" / resumable, (time.time() - 7 * 24 * 3600,) * 2)
+    for name in (old, users, abandoned):
         os.utime(tmp_path / "out" / name, (0, 0))
     run(videos("a.mp4"))
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {recent, users, "a.tubes.json"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {recent, users, resumable, "a.tubes.json"}
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
@@ -306,6 +326,7 @@ def is_running(pid):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_two_ranks_with_one_killed_and_the_job_restarted(tmp_path, videos):
     folder = videos("a.mp4", "b.mp4", "kill-rank.mp4", "wait-for-z.mp4", "x.mp4", "z.mp4")
+    write_clip(folder / "zz" / "shared.mp4", range(48))
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     launch = (
@@ -316,7 +337,10 @@ def test_two_ranks_with_one_killed_and_the_job_restarted(tmp_path, videos):
 
     assert ended.returncode == 0, ended.stderr
     assert ended.stdout.count("0 failed") == 1
-    assert results(tmp_path) == {path.stem: f"videos/{path.name}" for path in folder.iterdir()}
+    assert results(tmp_path) == {
+        name: f"videos/{name}.mp4" for name in ("a", "b", "kill-rank", "wait-for-z", "x", "z", "zz/shared")
+    }
+    assert starts(tmp_path, "shared.0")[-1][0] != starts(tmp_path, "shared.16")[-1][0]
     assert min(len(starts(tmp_path, name)) for name in "ab") == 1  # finished before the kill, and not done again
     (_, orphan), _ = starts(tmp_path, "kill-rank")
     wait_until(lambda: not is_running(orphan))

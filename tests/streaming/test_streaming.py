@@ -62,8 +62,8 @@ def test_stitching_joins_tubes_and_fills_skipped_frames():
         return WindowTubes(torch.stack([x, y, x + 20, y + 20], 2), x >= 0, 0 * x + 0.5, torch.tensor(scores))
 
     stitcher = Stitcher()
-    stitcher.add([0, 4, 6, 10], 0, sliding([0, 4, 6, 10], [0, 50], [0.9, 0.3]))
-    stitcher.add([6, 10, 11, 15], 2, sliding([6, 10, 11, 15], [100, 0], [0.6, 0.7]))
+    stitcher.add([0, 4, 6, 10], sliding([0, 4, 6, 10], [0, 50], [0.9, 0.3]))
+    stitcher.add([6, 10, 11, 15], sliding([6, 10, 11, 15], [100, 0], [0.6, 0.7]))
     video = open_video(torch.zeros(16, 3, 256, 448, dtype=torch.uint8))
     tubes = stitcher.result(Reading(video, list(range(16))))
     assert tubes.scores.tolist() == pytest.approx([0.8, 0.6, 0.3])

@@ -179,7 +179,8 @@ class LearnTask(Task):
             reading = _reading_of(open_video(video, or_photograph=True, **span), pseudo_labels.table.tubes.frames)
             with torch.no_grad(), compiling(extractor.compiler):
                 advance = in_shares(progress, len(pseudo_labels.table.tubes.frames))
-                tubes = relabel(pseudo_labels, reading, extractor.network, settings, advance, self._checkpoint(job))
+                checkpoint = self._checkpoint(job, settings)
+                tubes = relabel(pseudo_labels, reading, extractor.network, settings, advance, checkpoint)
             _remove_other_span(path, tubes, self.replace_reviewed)
             path = save_result(tubes, self.out, job.name, replace_reviewed=self.replace_reviewed)
         # Also after a kill between the two writes. Edits know a tube by its boxes as they were saved.

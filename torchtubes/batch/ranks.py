@@ -7,8 +7,10 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
+from itertools import count
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -30,6 +32,13 @@ def rank_device(name: str | None) -> torch.device:
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     return device
+
+
+class Offer(NamedTuple):
+    """A long video, with which every idle worker helps."""
+
+    job: Job
+    team: str  # unique to this offer
 
 
 class _LocalStore:
@@ -112,6 +121,39 @@ class Ranks:
         number = self._store.add("claimed", 1) - 1
         return Job(*json.loads(self._store.get(f"job/{number}"))) if number < self.total else None
 
+    def offer(self, job: Job) -> Offer:
+        number, offer = self._store.add("offers", 1) - 1, Offer(job, uuid.uuid4().hex)
+        self._store.set(f"offer/{number}", json.dumps(offer))
+        self._store.add(f"offered/{number}", 1)
+        return offer
+
+    def settle(self, videos: int) -> None:
+        """So many more of the claimed videos have been offered, or never will be."""
+        self._store.add("settled", videos)
+
+    def offers(self, given_up: Callable[[], bool]) -> Iterator[Offer]:
+        """Each offer that may still have unclaimed parts, until no video is left that could become one."""
+        for number in count():
+            key = f"offered/{number}"
+
+            def is_decided(key: str = key) -> bool:
+                return bool(given_up() or self.count(key) or self.count("settled") >= self.total)
+
+            self._wait_until(is_decided)
+            if given_up() or not self.count(key):
+                return
+            job, team = json.loads(self._store.get(f"offer/{number}"))
+            if not self.count(f"{team}/left"):
+                yield Offer(Job(*job), team)
+
+    def take_part(self, offer: Offer, work: Callable[[], object]) -> bool:
+        """Does ``work``, unless another worker has come to the video's end. True for the one that must finish it."""
+        self._store.add(f"{offer.team}/working", 1)
+        if not self.count(f"{offer.team}/left"):
+            work()
+        self._store.add(f"{offer.team}/left", 1)
+        return self._store.add(f"{offer.team}/working", -1) == 0 and self._store.add(f"{offer.team}/last", 1) == 1
+
     def record(self, outcome: Outcome) -> None:
         number = self._store.add(outcome.status, 1)
         self._store.add("damaged", outcome.damaged)
@@ -135,8 +177,11 @@ class Ranks:
             self._wait_for("left", self.size, meanwhile)
 
     def _wait_for(self, key: str, count: int, meanwhile: Callable[[], None] = lambda: None) -> None:
+        self._wait_until(lambda: self.count(key) >= count, meanwhile)
+
+    def _wait_until(self, condition: Callable[[], bool], meanwhile: Callable[[], None] = lambda: None) -> None:
         pulses, silence = 0, 0.0  # counted in polls, since a clock runs on while a whole job is suspended
-        while self.count(key) < count:
+        while not condition():
             meanwhile()
             time.sleep(_POLL_SECONDS)
             before, pulses = pulses, self.count("pulse")

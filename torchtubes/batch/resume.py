@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import time
 import uuid
 from collections import defaultdict
@@ -24,6 +25,7 @@ from torchtubes.tubes import Tubes
 
 REVIEWED = "has been reviewed, and other tubes would lose those decisions. Give another --out, or --replace-reviewed"
 _ABANDONED_SECONDS = 600
+_CHECKPOINT_SECONDS = 30 * 24 * 3600
 _LOCK_SECONDS = 60  # far longer than a write
 
 
@@ -137,14 +139,19 @@ def has_settings(tubes: Tubes, settings: dict[str, Any]) -> bool:
     return {name: tubes.settings.get(name) for name in settings} == json.loads(json.dumps(settings))
 
 
-def checkpoint_path(out: Path, name: str, request: Request) -> Path:
+def checkpoint_folder(out: Path, name: str, request: Request) -> Path:
     """Where a video's unfinished work is kept. Runs on other frames of it may go on at the same time."""
-    return out / f".{hashlib.sha256(json.dumps([name, request]).encode()).hexdigest()[:32]}.checkpoint"
+    return out / f".{hashlib.sha256(json.dumps([name, *request]).encode()).hexdigest()[:32]}.checkpoint"
 
 
-def remove_abandoned_parts(out: Path) -> None:
-    """Deletes the hidden temporary files of killed runs. A recent one may belong to a run that is still going."""
-    for path in out.rglob(f".{'[0-9a-f]' * 32}.part"):
+def remove_abandoned(out: Path) -> None:
+    """Deletes the hidden files of killed runs. A recent one may belong to a run that is going on, or will resume."""
+    hidden = f".{'[0-9a-f]' * 32}"
+    for path in out.rglob(f"{hidden}.part"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()
+    for path in out.glob(f"{hidden}.checkpoint"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _CHECKPOINT_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)

@@ -9,13 +9,13 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from typing import NamedTuple
 
 import torch
 
 from torchtubes.atomic import atomic_path
-from torchtubes.batch.ranks import Ranks
-from torchtubes.batch.resume import remove_abandoned_parts
+from torchtubes.batch.ranks import Offer, Ranks
+from torchtubes.batch.resume import remove_abandoned
 from torchtubes.batch.task import Outcome, Task
 from torchtubes.batch.worker import Worker
 from torchtubes.errors import DeviceError, InputError, TorchtubesError
@@ -23,6 +23,7 @@ from torchtubes.io.inputs import Job, describe_passed_over
 from torchtubes.io.results import FAILURE_SUFFIX
 from torchtubes.progress import ProgressBar, progress_bar
 from torchtubes.settings import describe_device
+from torchtubes.streaming.checkpoint import Role
 
 _CORES_PER_WORKER = 4
 _MAX_DEFAULT_WORKERS = 4
@@ -93,21 +94,21 @@ def run_batch(
         def plan() -> list[Job]:
             jobs = task.plan(inputs, bar.print, passed_over)
             task.out.mkdir(parents=True, exist_ok=True)
-            remove_abandoned_parts(task.out)
+            remove_abandoned(task.out)
             return jobs
 
         ranks.share(plan)
         run = _Run(task, ranks, bar, device, timeout_seconds)
         try:
-            run.work(min(workers, ranks.total), ranks.claim)
+            run.work(workers, ranks.claim, teamwork=workers > 1 or ranks.size > 1)
         except DeviceError as error:
             if not or_cpu or run.started:
                 raise
             bar.print(str(error))
             run.device = torch.device("cpu")
-            run.work(min(workers, ranks.total), ranks.claim)
+            run.work(workers, ranks.claim, teamwork=workers > 1 or ranks.size > 1)
         if run.crowded_out and not ranks.count("stopped"):
-            run.work(1, partial(next, iter(run.crowded_out), None))
+            run.work(1, partial(next, iter(run.crowded_out), None), teamwork=False)
         ranks.finish(run.show_progress)
     if ranks.rank > 0:
         return None
@@ -117,6 +118,11 @@ def run_batch(
     return Summary(done, skipped, ranks.failures(), reviewed, damaged, not_started, passed_over, task.done)
 
 
+class _Turn(NamedTuple):
+    jobs: list[Job]
+    finishes: bool = False  # a long video whose parts have been shared out
+
+
 class _Run:
     """This rank's part of a batch: a thread for each worker process."""
 
@@ -124,14 +130,18 @@ class _Run:
         self, task: Task, ranks: Ranks, bar: ProgressBar, device: torch.device, timeout_seconds: float
     ) -> None:
         self.task, self.ranks, self.bar, self.device, self.timeout_seconds = task, ranks, bar, device, timeout_seconds
-        self.started = False
+        self.started = self.teamwork = self.crowded = False
+        self.helpers_threads = 1
         self.crowded_out: list[Job] = []  # ran out of memory beside other videos, so they get a turn alone
         self.in_flight: dict[tuple[Job, ...], float] = {}
         self.stopping = threading.Event()
 
-    def work(self, count: int, claim: Callable[[], Job | None]) -> None:
-        threads = max(1, torch.get_num_threads() // count)
-        workers = [Worker(self.task, self.device, threads, self.timeout_seconds) for _ in range(count)]
+    def work(self, count: int, claim: Callable[[], Job | None], *, teamwork: bool) -> None:
+        """With ``teamwork``, workers with no video to claim help with long ones. Spare ones start only then."""
+        claimants, threads = min(count, self.ranks.total), torch.get_num_threads()
+        self.teamwork, self.crowded, self.helpers_threads = teamwork, claimants > 1, max(1, threads // count)
+        own_threads = max(1, threads // claimants)
+        workers = [Worker(self.task, self.device, own_threads, self.timeout_seconds) for _ in range(count)]
         self.stopping.clear()
         with ThreadPoolExecutor(count) as pool:
             try:
@@ -140,7 +150,8 @@ class _Run:
                     self.bar.print(f"Using {describe_device(self.device)}.")
                 self.started = True
                 pending = {
-                    pool.submit(self._drive, worker, claim, count > 1, worker is workers[0]) for worker in workers
+                    pool.submit(self._drive, worker, claim if place < claimants else None, place == 0)
+                    for place, worker in enumerate(workers)
                 }
                 while pending:
                     ended, pending = wait(pending, _REFRESH_SECONDS, FIRST_EXCEPTION)
@@ -152,35 +163,67 @@ class _Run:
                 for worker in workers:
                     worker.close()
 
-    def _drive(self, worker: Worker, claim: Callable[[], Job | None], crowded: bool, essential: bool) -> None:
-        turns: deque[list[Job]] = deque()
-        while not self.stopping.is_set() and not self.ranks.count("stopped"):
+    def _is_over(self) -> bool:
+        return self.stopping.is_set() or bool(self.ranks.count("stopped"))
+
+    def _drive(self, worker: Worker, claim: Callable[[], Job | None] | None, essential: bool) -> None:
+        turns: deque[_Turn] = deque()
+        offers = self.ranks.offers(self._is_over) if self.teamwork else iter(())
+        while not self._is_over():
+            offer = None
+            if not (turns or claim or (offer := next(offers, None))):
+                break
             try:
                 worker.start()
             except TorchtubesError as error:  # say, on a GPU that admits one process or has no room for another
                 if essential or self.stopping.is_set():
                     raise
                 self.bar.print(f"Going on with one worker fewer. {error}")
-                self.crowded_out += chain(*turns)
+                self.crowded_out += (job for turn in turns for job in turn.jobs)
+                self.ranks.settle(sum(len(turn.jobs) for turn in turns if not turn.finishes))
                 return
-            if turns:
-                turns += ([job] for job in self._take_turn(worker, turns.popleft(), crowded))
-            elif not (turns := _claim_turns(worker, claim)):
-                break
+            if offer:
+                turns += self._help(worker, offer)
+            elif turns:
+                turns += self._take_turn(worker, turns.popleft())
+            elif claim and not (turns := _claim_turns(worker, claim)):
+                claim = None
         worker.close()
 
-    def _take_turn(self, worker: Worker, jobs: list[Job], crowded: bool) -> list[Job]:
-        """Returns the jobs that failed in company, which says nothing of whose fault it was."""
-        outcomes, again = worker.run(jobs, partial(self.in_flight.__setitem__, tuple(jobs))), []
-        self.in_flight.pop(tuple(jobs), None)
-        for outcome in outcomes:
-            if outcome.status == "failed" and len(jobs) > 1 and not outcome.stops_run:
-                again.append(outcome.job)
-            elif outcome.out_of_memory and crowded:
+    def _take_turn(self, worker: Worker, turn: _Turn) -> list[_Turn]:
+        """Returns those that follow from it. A failure in company says nothing of whose fault it was."""
+        offer, again = None, []
+        for outcome in self._run(worker, turn.jobs, Role(offers=self.teamwork and not turn.finishes)):
+            if outcome.status == "unfinished":
+                offer = self.ranks.offer(outcome.job)
+            elif outcome.status == "failed" and len(turn.jobs) > 1 and not outcome.stops_run:
+                again.append(_Turn([outcome.job]))
+            elif outcome.out_of_memory and self.crowded:
                 self.crowded_out.append(outcome.job)
             elif not self.stopping.is_set():
                 self._record(outcome)
-        return again
+        if not turn.finishes:
+            self.ranks.settle(len(turn.jobs) - len(again))
+        return [*again, *(self._help(worker, offer) if offer else ())]
+
+    def _help(self, worker: Worker, offer: Offer) -> list[_Turn]:
+        """The last to leave a video finishes it. That turn does any part that failed again, and has the last word."""
+
+        def do_parts() -> None:
+            worker.threads = self.helpers_threads
+            (outcome,) = self._run(worker, [offer.job], Role(team=offer.team))
+            if outcome.status == "failed" and not self.stopping.is_set():
+                self.bar.print(f"{offer.job.name}: a part will be tried again. {outcome.detail}")
+
+        return [_Turn([offer.job], finishes=True)] if self.ranks.take_part(offer, do_parts) else []
+
+    def _run(self, worker: Worker, jobs: list[Job], role: Role) -> list[Outcome]:
+        def advance(share: float) -> None:  # each helper tells how far into the video it is
+            self.in_flight[tuple(jobs)] = max(share, self.in_flight.get(tuple(jobs), 0.0))
+
+        outcomes = worker.run(jobs, advance, role)
+        self.in_flight.pop(tuple(jobs), None)
+        return outcomes
 
     def _record(self, outcome: Outcome) -> None:
         job, failure = outcome.job, self.task.out / f"{outcome.job.name}{FAILURE_SUFFIX}"
@@ -204,13 +247,13 @@ class _Run:
         self.bar.update(completed=finished, total=self.ranks.total - skipped)
 
 
-def _claim_turns(worker: Worker, claim: Callable[[], Job | None]) -> deque[list[Job]]:
+def _claim_turns(worker: Worker, claim: Callable[[], Job | None]) -> deque[_Turn]:
     """Short videos until one more like the last would not fit, or up to a long one, which gets a turn of its own."""
     short: list[Job] = []
     filled = weight = 0.0
     while filled + weight <= 1 and (job := claim()) is not None:
         if (weight := worker.weigh(job)) == 1:
-            return deque(filter(None, [short, [job]]))
+            return deque(map(_Turn, filter(None, [short, [job]])))
         short.append(job)
         filled += weight
-    return deque(filter(None, [short]))
+    return deque(map(_Turn, filter(None, [short])))

@@ -1,6 +1,7 @@
 """The videos of a batch, each from its path to its result file."""
 
 import errno
+import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from torchtubes.atomic import check_writable
 from torchtubes.batch.resume import (
     REVIEWED,
     assign_names,
-    checkpoint_path,
+    checkpoint_folder,
     earlier_result,
     has_settings,
     reviewed_tubes,
@@ -26,6 +27,7 @@ from torchtubes.io.inputs import Job, find_videos
 from torchtubes.io.results import RESULT_SUFFIX, Request
 from torchtubes.io.video import Selection, check_decoder, estimate_frames
 from torchtubes.runtime.sharing import share, side_by_side
+from torchtubes.streaming.checkpoint import ALONE, Checkpoint, Role, Unfinished
 from torchtubes.tubes import Tubes
 
 OUT_OF_MEMORY = "ran out of memory. Lower --workers, or in extract, --memory-budget"
@@ -34,7 +36,7 @@ _CANNOT_WRITE = (*DISK_FULL, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM
 
 class Outcome(NamedTuple):
     job: Job
-    status: Literal["done", "skipped", "reviewed", "failed"]
+    status: Literal["done", "skipped", "reviewed", "failed", "unfinished"]
     detail: str
     needs_fresh_worker: bool = False  # a CUDA error or a half-finished allocation can spoil a process
     out_of_memory: bool = False
@@ -49,6 +51,7 @@ class Task:
     Attributes:
         build: makes what finds a video's tubes, on the CPU: a ``TubeExtractor``, or a module like it.
         replace_reviewed: extract again with other settings even where a person's decisions will no longer fit.
+        role: what this worker does with a long video. It is set for each turn.
     """
 
     command: ClassVar[str] = "extract"
@@ -62,6 +65,7 @@ class Task:
     decoder: str = "pyav"
     selection: Selection = field(default_factory=Selection)
     replace_reviewed: bool = False
+    role: Role = ALONE
 
     def __post_init__(self) -> None:
         check_decoder(self.decoder)
@@ -95,9 +99,10 @@ class Task:
         try:
             outcome = self._run(extractor, job, progress)
             if outcome.status != "reviewed":  # a skipped video's is left by a kill just after its result was saved
-                with suppress(OSError):
-                    self._checkpoint(job).unlink()
+                shutil.rmtree(self._checkpoint(job, {}).folder, ignore_errors=True)
             return outcome
+        except Unfinished:
+            return Outcome(job, "unfinished", "")
         except TorchtubesError as error:
             return Outcome(job, "failed", str(error))
         except Exception as error:
@@ -110,8 +115,8 @@ class Task:
             cause = OUT_OF_MEMORY if memory else f"failed with {type(error).__name__}: {error}"
             return Outcome(job, "failed", f"{job.video} {cause}.", needs_fresh_worker=True, out_of_memory=memory)
 
-    def _checkpoint(self, job: Job) -> Path:
-        return checkpoint_path(self.out, job.name, self.request)
+    def _checkpoint(self, job: Job, settings: dict[str, Any]) -> Checkpoint:
+        return Checkpoint(checkpoint_folder(self.out, job.name, self.request), settings, self.role)
 
     def _cannot_write(self, job: Job, error: OSError) -> Outcome:
         place = error.filename or self.out
@@ -148,7 +153,10 @@ class Task:
         videos = [job.video for job in jobs]
         advance = in_shares(progress, sum(estimate_frames(video, self.selection) or 0 for video in videos))
         extract = partial(extractor, decoder=self.decoder, progress=advance, **asdict(self.selection))
-        return extract(videos) if len(videos) > 1 else [extract(videos[0], checkpoint=self._checkpoint(jobs[0]))]
+        if len(videos) > 1:
+            return extract(videos)
+        checkpoint = self._checkpoint(jobs[0], extractor.describe() | {"decoder": self.decoder})
+        return [extract(videos[0], checkpoint=checkpoint)]
 
     def _describe(self, tubes: Tubes) -> str:
         if len(tubes.frames) < 2:

@@ -22,6 +22,7 @@ from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.plan import TrainingPlan
 from torchtubes.segmentation.objects import Segmenter
 from torchtubes.segmentation.sam import Sam, sam_network
+from torchtubes.streaming.checkpoint import ALONE
 
 SCRATCH = ".learning"
 
@@ -34,7 +35,7 @@ def train(
     try:
         with closing(Worker(task, device, torch.get_num_threads(), timeout_seconds)) as worker:
             worker.start()
-            (outcome,) = worker.run([Job("Training", FILE_NAME)], lambda _: None)
+            (outcome,) = worker.run([Job("Training", FILE_NAME)], lambda _: None, ALONE)
     except DeviceError as error:
         if not or_cpu:
             raise

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ from torchtubes.batch.task import OUT_OF_MEMORY, Outcome, Task
 from torchtubes.errors import DeviceError, TorchtubesError
 from torchtubes.io.inputs import Job
 from torchtubes.settings import try_device
+from torchtubes.streaming.checkpoint import Role
 
 _BEAT_SECONDS = 0.2
 _KILLED = -9  # what the kernel does to the largest process when memory runs out
@@ -29,6 +31,7 @@ class Worker:
 
     def __init__(self, task: Task, device: torch.device, threads: int, timeout_seconds: float) -> None:
         self._arguments, self._timeout = (task, device, threads), timeout_seconds
+        self.threads = threads  # from the next turn on
         # A fork server imports torch once for all workers, but an import that asks for a GPU spoils CUDA in its forks.
         self._start_method = "forkserver" if sys.platform == "linux" and device.type == "cpu" else "spawn"
         self._process: Any = None
@@ -66,10 +69,10 @@ class Worker:
         self._kill()
         return 1
 
-    def run(self, jobs: list[Job], progress: Callable[[float], None]) -> list[Outcome]:
+    def run(self, jobs: list[Job], progress: Callable[[float], None], role: Role) -> list[Outcome]:
         memory = False
         try:
-            self._connection.send(jobs)
+            self._connection.send((jobs, role, self.threads))
             while self._connection.poll(self._timeout):
                 if isinstance(message := self._connection.recv(), list):
                     if any(outcome.needs_fresh_worker for outcome in message):
@@ -169,5 +172,7 @@ def _serve(connection: Connection, task: Task, device: torch.device, threads: in
             if isinstance(asked := connection.recv(), Job):
                 heartbeat.answer(task.weigh(extractor, asked))
             else:
+                jobs, role, threads = asked
+                torch.set_num_threads(threads)
                 heartbeat.report(0.0)
-                heartbeat.answer(task.run(extractor, asked, heartbeat.report))
+                heartbeat.answer(replace(task, role=role).run(extractor, jobs, heartbeat.report))

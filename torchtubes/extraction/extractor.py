@@ -2,11 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self, overload
 
 import torch
@@ -15,10 +14,11 @@ from torch import Tensor, nn
 from torchtubes.appearance.attention import DinoAppearance
 from torchtubes.appearance.handcrafted import HogColourFeatures
 from torchtubes.appearance.networks import AlexNetFeatures, TimmFeatures
-from torchtubes.errors import InputError, NotFiniteError, TorchtubesError
+from torchtubes.errors import InputError, TorchtubesError
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.method import DefaultMethod
 from torchtubes.extraction.paper.method import PaperMethod
+from torchtubes.extraction.windowed import WindowedRun
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.io.weights import DINO, load_dino, load_network, load_timm
 from torchtubes.motion.inverse_search import InverseSearchFlow
@@ -26,16 +26,10 @@ from torchtubes.motion.raft import RaftFlow
 from torchtubes.proposals import SelectiveSearch
 from torchtubes.runtime.hot import Compiler, called_through_torch_compile, compiling
 from torchtubes.runtime.precision import run_finite, set_precision
-from torchtubes.runtime.sharing import packed, side_by_side
-from torchtubes.runtime.stages import stage
 from torchtubes.settings import Settings, resolve_device
 from torchtubes.streaming.checkpoint import Checkpoint
-from torchtubes.streaming.feed import Frame, Reading, feed
-from torchtubes.streaming.idle import shorten_idle_stretches
-from torchtubes.streaming.stitch import STITCHING, Stitcher
-from torchtubes.streaming.stream import Placed, compare_frames, skip_still_frames, windows
-from torchtubes.streaming.tally import Tally
-from torchtubes.streaming.window import Method, Stages, WindowTubes
+from torchtubes.streaming.feed import Reading
+from torchtubes.streaming.window import Method, Stages
 from torchtubes.tracking.arena import check_objects
 from torchtubes.tubes import Tubes
 from torchtubes.version import __version__
@@ -49,7 +43,6 @@ _SEARCHES: dict[str, Callable[..., nn.Module]] = {
 _NETWORK_GB = 0.1  # for each frame: RAFT's activations and correlation volumes, both ways, in float32
 _LIGHT_GB = 0.02  # for each frame, in the default method's other stages
 _MAX_NETWORK_CHUNK = 64
-_WAITING_WINDOWS = 8  # a frame that is this many windows' lengths behind the reader was most likely skipped
 _CPU_CHUNK = 4  # larger chunks only fall out of the cache
 
 
@@ -207,7 +200,7 @@ class TubeExtractor(nn.Module):
         stride: int = 1,
         progress: Callable[[int], None] | None = None,
         explain: Callable[[Explanation], None] | None = None,
-        checkpoint: Path | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> Tubes | list[Tubes]:
         """Returns a video's tubes, best first, or a list of results for a list of videos.
 
@@ -219,8 +212,7 @@ class TubeExtractor(nn.Module):
             stride: process every n-th frame.
             progress: called with each number of newly processed frames.
             explain: called with each step of the default method's reasoning, window by window.
-            checkpoint: a file that keeps one long video's finished windows, so that the same call can resume. The
-                caller deletes it. It is not used with a list, frames in memory, ``explain``, or stages of your own.
+            checkpoint: where the commands keep the finished parts of one long video.
         """
         if called_through_torch_compile(self):
             raise TorchtubesError(
@@ -232,11 +224,8 @@ class TubeExtractor(nn.Module):
         span: dict[str, Any] = {"start_seconds": start_seconds, "end_seconds": end_seconds, "stride": stride}
         readings = [Reading(open_video(item, decoder=decoder, **span)) for item in sources]
         settings = self.describe() | span | {"version": __version__, "device": str(self.device), "decoder": decoder}
-        saved = None
-        if checkpoint and not (many or explain) and self._is_built_in and readings[0].video.info.fingerprint:
-            saved = Checkpoint(checkpoint, readings[0].video, settings, self.device, [WindowTubes])
         with self._isolated():
-            found = self._extract(readings, progress or (lambda _: None), explain, saved)
+            found = self._run(explain)(readings, progress or (lambda _: None), checkpoint)
         for reading in readings:
             if len(reading.indices) < 2:
                 warnings.warn(f"{reading.video.name} gave one frame, and motion needs two frames.", stacklevel=1)
@@ -252,49 +241,17 @@ class TubeExtractor(nn.Module):
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False), compiling(self.compiler):
             yield
 
-    def _extract(
-        self,
-        readings: Sequence[Reading],
-        progress: Callable[[int], None],
-        explain: Callable[[Any], None] | None,
-        checkpoint: Checkpoint | None,
-    ) -> list[Tubes]:
-        windowing = self.method.windowing
-        tally = Tally(progress, longest_wait=_WAITING_WINDOWS * windowing.frames)
-
-        def frames() -> Iterator[Frame]:
-            for part in feed(readings, self.device):
-                yield from part
-                tally.read(len(part))
-
+    def _run(self, explain: Callable[[Any], None] | None) -> WindowedRun:
         flow_chunk = self.chunk if type(self.flow) is InverseSearchFlow else min(self.chunk, self._network_chunk)
-        stitchers = [Stitcher() for _ in readings]
         flow, features = partial(run_finite, self.flow, "flow"), partial(run_finite, self.features, "features")
         appearance = None if self.appearance is None else partial(run_finite, self.appearance, "appearance")
         stages = Stages(flow, self.proposals, features, torch.Generator(), self.chunk, flow_chunk, explain, appearance)
-        stream = frames()
-        if windowing.idle_contrast is not None:
-            stream = shorten_idle_stretches(stream, windowing.idle_contrast, self.chunk)
-        steps = skip_still_frames(compare_frames(stream, self.chunk), windowing.max_skip_seconds)
-
-        def find(placed: Placed) -> WindowTubes:
-            return WindowTubes(*(part.cpu() for part in self.method(placed.window, stages, placed.memory)))
-
-        # Only a shot's last window can be short, so no group holds two of one shot. Explanations must come in order.
-        room = self.shared_frames if explain is None else 0
-        for group in packed(windows(steps, windowing), lambda placed: len(placed.rows), room):
-            stages.generator.manual_seed(self.settings.seed)
-            work, last = partial(side_by_side, find, group), group[-1]
-            key = [placed.window.indices for placed in group]
-            try:
-                found = checkpoint.step(key, work, last.memory) if checkpoint else work()
-            except NotFiniteError as error:
-                names = dict.fromkeys(readings[placed.video].video.name for placed in group)
-                raise NotFiniteError(f"In {' or '.join(names)}, {error}.") from None
-            with stage(STITCHING):
-                for placed, tubes in zip(group, found, strict=True):
-                    stitchers[placed.video].add(placed.rows, placed.window.shared, tubes)
-            tally.finish(sum(len(reading.indices) for reading in readings[: last.video]) + last.rows[-1] + 1)
-        tally.finish(sum(len(reading.indices) for reading in readings))
-        with stage(STITCHING):
-            return [own.result(reading, self.objects) for own, reading in zip(stitchers, readings, strict=True)]
+        return WindowedRun(
+            method=self.method,
+            stages=stages,
+            device=self.device,
+            seed=self.settings.seed,
+            room=self.shared_frames if explain is None else 0,  # explanations must come in order
+            cuts=self._is_built_in,
+            objects=self.objects,
+        )

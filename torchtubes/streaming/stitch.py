@@ -38,15 +38,22 @@ class Stitcher:
         self.settled: list[tuple[Tensor, ...]] = []
         self.count = 0
 
-    def add(self, rows: list[int], shared: int, tubes: WindowTubes) -> None:
-        """Adds a window whose first ``shared`` frames end the window before. Each gives half of those frames.
+    @property
+    def _end(self) -> int:
+        return self.last.start + self.last.tubes.visible.shape[1]
+
+    def add(self, rows: list[int], tubes: WindowTubes) -> None:
+        """Adds a window that may begin with frames of the one before. Each gives half of those frames.
 
         Args:
             rows: the place of each of the window's frames in the video. Boxes between them are interpolated.
             tubes: on the CPU.
         """
-        start, shared = rows[0], rows[shared - 1] + 1 - rows[0] if shared else 0
-        tubes = _fill_skipped(tubes, torch.tensor(rows, device="cpu") - start)
+        if rows[-1] < self._end:  # a shot that ends in the frames that two parts share
+            return
+        start = max(rows[0], self.last.start)
+        tubes = _fill_skipped(tubes, torch.tensor(rows, device="cpu") - rows[0]).span(start - rows[0], None)
+        shared = max(0, self._end - start)
         identities = torch.arange(self.count, self.count + len(tubes.scores), device="cpu")
         self.count += len(identities)
         before = self.last
@@ -56,6 +63,11 @@ class Stitcher:
             before = before._replace(tubes=before.tubes.span(0, shared // 2 - shared))
         self.settled.append(before.rows())
         self.last = _Part(start + shared // 2, tubes.span(shared // 2, None), identities)
+
+    def hold_until(self, row: int, tubes: WindowTubes) -> None:
+        """Nothing has changed since the last window. So what the next one, at ``row``, begins with was there."""
+        boxes, visible, box_scores, scores = tubes.select(tubes.visible[:, 0] & (tubes.scores >= KEEP_SCORE))
+        self.add([self._end, row], WindowTubes(boxes[:, [0, 0]], visible[:, [0, 0]], box_scores[:, [0, 0]], scores))
 
     def result(self, reading: Reading, objects: int | None = None) -> Tubes:
         """The ranked tubes, in source pixels. A tube's score is the mean of its windows' over its boxes.

@@ -8,11 +8,12 @@ class Tally:
 
     Args:
         longest_wait: a frame counts anyway once so many more were read, or an idle hour would show no progress.
+        finished: so many have been counted already.
     """
 
-    def __init__(self, progress: Callable[[int], None], longest_wait: int) -> None:
+    def __init__(self, progress: Callable[[int], None], longest_wait: int, finished: int = 0) -> None:
         self._progress, self._longest_wait = progress, longest_wait
-        self._read = self._finished = 0
+        self._read = self._finished = finished
 
     def read(self, count: int) -> None:
         self._read += count

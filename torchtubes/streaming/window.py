@@ -99,6 +99,10 @@ class Method(nn.Module):
         """``memory`` starts empty with each shot, and keeps what the method puts there for the next window."""
         raise NotImplementedError
 
+    def needs(self, memory: dict[str, Any]) -> bool:
+        """Whether the next window would lose an object without ``memory``. If not, another worker can take it."""
+        return bool(memory)
+
     def describe(self) -> dict[str, Any]:
         """Everything in the method that shapes tubes, as JSON values. It is recorded in each result."""
         return {"name": type(self).__name__}

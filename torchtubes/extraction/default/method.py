@@ -21,10 +21,12 @@ from torchtubes.extraction.default.scoring import box_scores, log_odds, score_te
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, smooth_boxes, visible_frames
 from torchtubes.extraction.default.witnesses import hear_witnesses
+from torchtubes.ops.boxes import iom
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.window import KEEP_SCORE, Method, Stages, Window, Windowing, WindowTubes
 
 _MIN_SEED_SCORE = 0.05  # of the best tube, below which there is no look to learn
+_RESTING = 0.5  # of a box is still covered after the frames that two windows share
 
 Witnesses = Callable[[Tensor, Stages, dict[str, Any], DefaultSettings], Iterable[Evidence | LastResort]]
 
@@ -101,6 +103,12 @@ class DefaultMethod(Method):
         tubes = tubes._replace(boxes=tubes.boxes * scale + offset)
         memory["tubes"] = tubes.select(tubes.scores >= KEEP_SCORE).span(-self.windowing.overlap, None)
         return tubes
+
+    def needs(self, memory: dict[str, Any]) -> bool:
+        boxes, visible, _, _ = memory["tubes"]
+        # Before a travelling camera, an object that rests moves in the picture.
+        may_rest = iom(boxes[:, 0], boxes[:, -1]) > _RESTING if "background" in memory else True
+        return bool((visible[:, -1] & may_rest).any())
 
     def _with_appearance(
         self, heard: list[Testimony], window: Window, previous: WindowTubes, stages: Stages

@@ -33,6 +33,26 @@ class Frame(NamedTuple):
     lost: bool = False  # known to be damaged without a look at its pixels
 
 
+class Coverage(NamedTuple):
+    """What reading a video, or a part of one, has shown."""
+
+    first: int | None  # the number of the first chosen frame
+    length: int  # one more than that of the last
+    seconds: float  # of the last frame that was met
+    any_intact: bool
+    damaged: list[list[int]]  # half-open spans of numbers
+
+    def then(self, later: "Coverage") -> "Coverage":
+        """With that of the next part, which may overlap this one."""
+        damaged = [*self.damaged]
+        for start, stop in later.damaged:
+            if not damaged or start > damaged[-1][1]:
+                damaged.append([start, stop])
+            elif stop > damaged[-1][1]:
+                damaged[-1] = [damaged[-1][0], stop]
+        return Coverage(self.first, later.length, later.seconds, self.any_intact or later.any_intact, damaged)
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which frames to process."""
@@ -99,6 +119,10 @@ class Video(ABC):
         """Yields ascending frames, among them those of the sorted ``indices`` that exist."""
         return self._scan()
 
+    def _leap(self, last: int, wanted: int) -> Iterator[Frame] | None:
+        """A new scan, if it reaches frame ``wanted`` sooner than one that has come as far as frame ``last``."""
+        return None
+
     def chunks(self, size: int) -> Iterator[Chunk]:
         """Yields the selected frames that are intact, up to ``size`` at a time. Each chunk has memory of its own."""
         selected = self._selected()
@@ -118,7 +142,7 @@ class Video(ABC):
 
     def _selected(self) -> Iterator[tuple[Frame, Tensor]]:
         first, length, seconds, intact = None, 0, 0.0, 0
-        damaged: list[tuple[int, int]] = []
+        damaged: list[list[int]] = []
         for frame in self._scan():
             seconds = frame.seconds or 0.0
             if seconds >= self.selection.end:
@@ -135,10 +159,15 @@ class Video(ABC):
                 lost = picture is None
             if lost:
                 start = damaged.pop()[0] if damaged and damaged[-1][1] == frame.number else frame.number
-                damaged.append((start, frame.number + 1))
+                damaged.append([start, frame.number + 1])
             elif picture is not None:
                 intact += 1
                 yield frame, picture
+        self.conclude(Coverage(first, length, seconds, intact > 0, damaged))
+
+    def conclude(self, coverage: Coverage) -> None:
+        """Completes ``info`` once all has been read, or raises why there was nothing to read."""
+        first, length, seconds, intact, damaged = coverage
         if first is None:
             raise InputError(
                 f"{self.name} has no frame in the time range from {self.selection.start:g} s: "
@@ -146,7 +175,7 @@ class Video(ABC):
             )
         if not intact:
             raise InputError(f"{self.name} is damaged in all the chosen frames, from {first} to {length - 1}.")
-        self.info = replace(self.info, frames=length, damaged=tuple(damaged))
+        self.info = replace(self.info, frames=length, damaged=tuple((start, stop) for start, stop in damaged))
         if damaged:
             count = sum(stop - start for start, stop in damaged)
             warnings.warn(f"{self.name} is damaged: {count} of its frames are left out.", stacklevel=1)

@@ -16,7 +16,7 @@ from torchtubes.io.video.base import Frame, Selection, Video
 from torchtubes.io.video.colour import to_rgb
 from torchtubes.io.video.header import Header, frame_table, read_header
 from torchtubes.io.video.levels import SAMPLED_FRAMES, Levels, measure_levels, measurements, sampled_frames
-from torchtubes.io.video.numbering import Numbered, from_keyframe, from_start, pick
+from torchtubes.io.video.numbering import Numbered, from_keyframe, from_start, keyframe_before, pick
 from torchtubes.tubes import VideoInfo
 
 
@@ -36,6 +36,12 @@ class FileVideo(Video):
 
     def _pick(self, indices: list[int]) -> Iterator[Frame]:
         return self._frames(pick(self._header, indices))
+
+    def _leap(self, last: int, wanted: int) -> Iterator[Frame] | None:
+        table = frame_table(self._header)
+        if table is None or keyframe_before(table, wanted) <= last + 1:
+            return None
+        return self._frames(from_keyframe(self._header, table, wanted))
 
     def _frames(self, decoded: Iterable[Numbered]) -> Iterator[Frame]:
         reformatter = VideoReformatter()

@@ -33,7 +33,7 @@ def from_start(header: Header) -> Iterator[Numbered]:
 
 def from_keyframe(header: Header, table: FrameTable, index: int) -> Iterator[Numbered]:
     """Yields consecutive frames from ``index`` or before it."""
-    number = keyframe = _keyframe_before(table, index)
+    number = keyframe = keyframe_before(table, index)
     if keyframe > 0:
         with open_stream(header.path) as stream:
             cast(InputContainer, stream.container).seek(table.pts[keyframe], stream=stream)
@@ -54,7 +54,7 @@ def pick(header: Header, indices: list[int]) -> Iterator[Numbered]:
     for index in indices:
         if index < 0 or (table is not None and index >= len(table.pts)):
             return
-        if table is not None and _keyframe_before(table, index) > last + 1:
+        if table is not None and keyframe_before(table, index) > last + 1:
             frames = from_keyframe(header, table, index)
         for frame in frames:
             if (last := frame.number) >= index:
@@ -90,5 +90,5 @@ def _timed(pictures: Iterable[Picture], header: Header, exact: bool) -> Iterator
         yield round(previous + step * period, 6), None
 
 
-def _keyframe_before(table: FrameTable, index: int) -> int:
+def keyframe_before(table: FrameTable, index: int) -> int:
     return table.keyframes[bisect_right(table.keyframes, index) - 1]

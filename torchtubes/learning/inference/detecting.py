@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -12,11 +11,12 @@ from torch import Tensor, nn
 from torchtubes.io.video import VideoSource, open_video
 from torchtubes.learning.inference.linking import link_pictures, link_shot
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of
-from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
-from torchtubes.learning.inference.scanning import LONGEST_STEP_SECONDS, scan
+from torchtubes.learning.inference.scale import SEARCHED_PATCHES
+from torchtubes.learning.inference.scanning import LONGEST_STEP_SECONDS, patches_for_video, scan
 from torchtubes.learning.model.detector import Detector
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.runtime.hot import Compiler, compiling
+from torchtubes.streaming.checkpoint import Checkpoint
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.arena import check_objects, close_arena
@@ -62,24 +62,21 @@ class VideoDetector(nn.Module):
         source: VideoSource,
         *,
         progress: Callable[[int], None] = lambda _: None,
-        checkpoint: Path | None = None,
+        checkpoint: Checkpoint | None = None,
         **span: Any,
     ) -> Tubes:
         reading, network = Reading(open_video(source, or_photograph=True, **span)), self.detector.network
         separate = not reading.video.info.fps  # pictures with no clock may be hours apart
         step = 0.0 if separate else LONGEST_STEP_SECONDS
-        patches = self.patches or choose_patches(reading.video, network, self.detector.patches)
-        settings = self.describe() | span
+        patches = self.patches or patches_for_video(reading.video, network, self.detector.patches, checkpoint)
         with compiling(self.compiler):
-            shots = scan(
-                reading, network, patches, progress, longest_step_seconds=step, checkpoint=checkpoint, settings=settings
-            )
+            shots = scan(reading, network, patches, progress, longest_step_seconds=step, checkpoint=checkpoint)
         frames = torch.tensor(reading.indices)
         if separate:
             parts = [link_pictures(shot, self._class_of) for shot in shots]
         else:
             parts = [link_shot(shot, frames) for shot in shots]
-        settings |= {SEPARATE_PICTURES: separate}
+        settings = self.describe() | span | {SEPARATE_PICTURES: separate}
         tracks, groups = Tracks.join(parts), network.groups
         likeness = groups.likeness(tracks.embeddings.to(groups.centres.device)).cpu()
         rejected = torch.tensor(self.detector.description.rejected)

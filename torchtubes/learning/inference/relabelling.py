@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,13 +13,14 @@ from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.detecting import SEPARATE_PICTURES
 from torchtubes.learning.inference.naming import inherited_names, split_between_names
 from torchtubes.learning.inference.result import MIN_TUBE_SCORE, ranked, tubes_of, with_all_embeddings
-from torchtubes.learning.inference.scale import SEARCHED_PATCHES, choose_patches
-from torchtubes.learning.inference.scanning import scan
+from torchtubes.learning.inference.scale import SEARCHED_PATCHES
+from torchtubes.learning.inference.scanning import patches_for_video, scan
 from torchtubes.learning.inference.searching import SearchedFrame
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.result_file import STILL_TUBES
 from torchtubes.sparse import SparseBoxes, fill_gaps, overlaps_any
+from torchtubes.streaming.checkpoint import Checkpoint
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.arena import close_arena
@@ -44,12 +44,12 @@ def relabel(
     network: DetectorNetwork,
     settings: dict[str, Any],
     progress: Callable[[int], None],
-    checkpoint: Path | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Tubes:
     table, old = pseudo_labels.table, pseudo_labels.table.tubes
-    patches = choose_patches(reading.video, network, settings["patches"])
+    patches = patches_for_video(reading.video, network, settings["patches"], checkpoint)
     search = partial(scan, reading, network, patches, progress, given=lambda number: _in_frame(old, number).boxes)
-    search = partial(search, checkpoint=checkpoint, settings=settings)
+    search = partial(search, checkpoint=checkpoint)
     if any(result.head.settings.get(SEPARATE_PICTURES) for result in table.results):  # they may be hours apart
         shots = [[frame] for shot in search(longest_step_seconds=0) for frame in shot]
         settings = settings | {SEPARATE_PICTURES: True}
