@@ -26,7 +26,7 @@ from torchtubes.runtime.stages import stage
 from torchtubes.streaming.window import KEEP_SCORE, Method, Stages, Window, Windowing, WindowTubes
 
 _MIN_SEED_SCORE = 0.05  # of the best tube, below which there is no look to learn
-_RESTING = 0.5  # of a box is still covered after the frames that two windows share
+_RESTING = 0.5  # of a box, which its object still covers some frames later
 
 Witnesses = Callable[[Tensor, Stages, dict[str, Any], DefaultSettings], Iterable[Evidence | LastResort]]
 
@@ -106,9 +106,11 @@ class DefaultMethod(Method):
 
     def needs(self, memory: dict[str, Any]) -> bool:
         boxes, visible, _, _ = memory["tubes"]
-        # Before a travelling camera, an object that rests moves in the picture.
-        may_rest = iom(boxes[:, 0], boxes[:, -1]) > _RESTING if "background" in memory else True
-        return bool((visible[:, -1] & may_rest).any())
+        first, middle, last = boxes[:, 0], boxes[:, boxes.shape[1] // 2], boxes[:, -1]
+        # The next window finds an object by itself if it sees it clear its own place, and move on.
+        moves_on = (iom(first, last) == 0) & (iom(middle, last) < _RESTING)
+        is_fixed = "background" in memory  # before a travelling camera, what rests moves in the picture
+        return bool((visible[:, -1] & ~(moves_on & is_fixed)).any())
 
     def _with_appearance(
         self, heard: list[Testimony], window: Window, previous: WindowTubes, stages: Stages
