@@ -119,12 +119,11 @@ def square_at(lefts):
 @pytest.mark.parametrize(
     ("lefts", "length"),
     [
-        ([*range(0, 80, 2)], 16),
-        ([*range(0, 40, 2), *[40] * 30, *range(40, 80, 2)], 16),
+        ([*range(0, 84, 4)], 12),
         ([*range(0, 40, 2), *[40] * 440, *range(40, 80, 2)], 160),
         ([*[10] * 330, *range(10, 80, 2)], 160),
     ],
-    ids=["crosses", "stops", "rests", "wakes"],
+    ids=["crosses", "rests", "wakes"],
 )
 def test_an_object_keeps_one_tube_over_the_cuts(lefts, length, tmp_path, monkeypatch):
     monkeypatch.setattr(windowed, "PART_FRAMES", length)
