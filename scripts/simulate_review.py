@@ -1,32 +1,32 @@
-"""Judges the tubes that `review` offers first, as a person who knew the true boxes would. Edits RESULTS' review."""
+"""Reviews the tubes that `review` offers first, as a person who knew the true boxes would. Edits RESULTS' review."""
 
 import argparse
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from uuid import uuid4
 
-from logistic import judge_boxes
+from simulated_person import Person, labels_of
 
-from torchtubes.annotations.edits import Judge, Verdict
+from torchtubes import discover
 from torchtubes.annotations.selection import Selection
-from torchtubes.evaluation.metrics import IOU_THRESHOLD
-from torchtubes.io.truth import Truth, read_truth
+from torchtubes.evaluation.metrics import IOU_THRESHOLD, mean_over_clips, score_tubes
+from torchtubes.io.truth import read_truth
+from torchtubes.review import listing
 from torchtubes.review.collection import Collection
-from torchtubes.review.editing import act
-from torchtubes.tubes import Tubes
-
-ON_AN_OBJECT = 0.2  # IoU
+from torchtubes.review.following import Follower
+from torchtubes.review.pictures import Pictures
 
 
-def verdict_on(tube: Tubes, truth: Truth, threshold: float) -> Verdict:
-    """A tube on an object that it does not fit is doubtful. One in a region to ignore is kept."""
-    boxes = replace(tube.sparse, columns=tube.frames[tube.sparse.columns])
-    for verdict, least in (("keep", threshold), ("doubtful", ON_AN_OBJECT)):
-        right, counted = judge_boxes(boxes, 1, truth, least)
-        if 2 * (counted - right) <= len(boxes):
-            return verdict
-    return "reject"
+def actions(collection: Collection, people: dict[str, Person]) -> Iterator[str]:
+    """Down the list of the Tubes view, which stays as it was when it was opened."""
+    for offered in listing.tubes(collection)["tubes"]:
+        yield from people[offered["video"]].review(offered["key"])
+
+
+def f1_of(person: Person) -> float:
+    labels = labels_of(person.collection.video(person.video))
+    return score_tubes(labels, person.truth, iou=person.threshold, every_frame=True).f1
 
 
 def main() -> None:
@@ -37,17 +37,20 @@ def main() -> None:
     parser.add_argument("--iou", type=float, default=IOU_THRESHOLD)
     options = parser.parse_args()
     (collection := Collection(options.results, Selection())).read_all()
-    changes = Counter[str]()
-    for _ in range(options.actions):
-        offered = [(video, tube) for video in collection.summaries.values() for tube in video.tubes.values()]
-        video, tube = max(offered, key=lambda pair: pair[1].effect)
-        tubes, truth = collection.video(video.key).tubes, read_truth(options.truth / f"{Path(video.name).name}.txt")
-        verdict = verdict_on(tubes[tubes.ids == tube.id], truth, options.iou)
-        act(collection, uuid4().hex, "Judge", [Judge(video=video.key, target=tube.key, verdict=verdict)])
-        collection.summary(video.key)  # takes in the edit, so that the tube is not offered again
-        changes[f"{tube.verdict} to {verdict}"] += 1
-    for change, count in changes.most_common():
-        print(f"{count} from {change}")
+    follower, names = Follower(collection, Pictures(None), discover), {}
+    people = {}
+    for video in listing.in_order(collection):
+        names[video.key], truth = video.name, read_truth(options.truth / f"{Path(video.name).name}.txt")
+        people[video.key] = Person(collection, follower, video.key, truth, options.iou)
+
+    before = [f1_of(person) for person in people.values()]
+    done = Counter(islice(actions(collection, people), options.actions))
+    after = [f1_of(person) for person in people.values()]
+    print("Actions:", ", ".join(f"{count} {action}" for action, count in done.most_common()))
+    print("\n| Clip | F1 before | After |\n|---|---:|---:|")
+    for name, old, new in zip(names.values(), before, after, strict=True):
+        print(f"| `{name}` | {old:.3f} | {new:.3f} |")
+    print(f"| Mean | {mean_over_clips(before):.3f} | {mean_over_clips(after):.3f} |")
 
 
 if __name__ == "__main__":

@@ -131,7 +131,6 @@ def test_what_is_shown_is_what_is_exported(tmp_path, serve):
     assert (detail["exported"], detail["painted"], detail["blocked"]) == ([[0, 10]], [[4, 6]], [])
     assert overview["states"] == {"all": 3, "failed": 1, "empty": 1}
     assert overview["classes"] == [{"name": "object", "boxes": len(written)}]
-    assert get(address, "tubes")["tubes"][0]["id"] == 2  # which is unsure in two frames
 
 
 def test_an_old_review_opens_whole_and_is_never_rewritten(tmp_path, serve):

@@ -39,6 +39,7 @@ class TubeSummary(NamedTuple):
     boxes: int
     exported: int  # of its boxes
     unsure: int  # of its boxes
+    share: float  # of its video's labels, if it is kept
     box_width: float  # in the middle of its life
     box_height: float
 
@@ -49,12 +50,11 @@ class TubeSummary(NamedTuple):
 
     @property
     def effect(self) -> float:
-        """About how many labels a decision would change: its unsure boxes, or all if its score misleads."""
+        """The share of its video's labels that a decision is likely to change. `learn` weighs all videos alike."""
         if self.reviewed:
             return -1.0
-        return {"doubtful": self.unsure, "keep": self.boxes * (1 - self.score), "reject": self.boxes * self.score}[
-            self.verdict
-        ]
+        right = self.score**2  # a score overrates the chance that a tube both is on an object and fits it
+        return self.share * (1 - right if self.verdict == "keep" else right)
 
     @property
     def atypical(self) -> tuple[bool, bool]:
@@ -91,8 +91,10 @@ class VideoSummary:
         frames = tubes.frames[sighted.columns]
         exported = sparse.rows[video.has_role("label") & video.exported[sparse.columns]].bincount(minlength=len(tubes))
         unsure = sparse.rows[video.has_role("unsure")].bincount(minlength=len(tubes))
+        labels = sparse.rows[video.has_role("label")].bincount(minlength=len(tubes))
+        added = unsure + sparse.rows[video.has_role("rejected")].bincount(minlength=len(tubes))
 
-        trusted = tubes.keep.tolist()
+        trusted, shares = tubes.keep.tolist(), ((labels + added) / (labels.sum() + added).clamp(min=1)).tolist()
         summaries = {}
         figures = (tubes.ids, tubes.scores, counts, exported, unsure)
         table = rows, *(each[rows] for each in figures), frames[:, [0, -1]], sides(sighted.boxes[:, SIGHTINGS // 2])
@@ -121,6 +123,7 @@ class VideoSummary:
                 boxes=box_count,
                 exported=exported_count,
                 unsure=unsure_count,
+                share=round(shares[row], 6),
                 box_width=width,
                 box_height=height,
             )
