@@ -11,6 +11,7 @@ from torchtubes.annotations.edits import Draw, Erase, Ignore, Join, Judge, Name,
 from torchtubes.annotations.ignoring import Region
 from torchtubes.annotations.selection import Selection
 from torchtubes.errors import InputError
+from torchtubes.review import listing
 from torchtubes.review.collection import Collection
 from torchtubes.review.editing import act
 from torchtubes.review.following import Follower, sure_length
@@ -160,3 +161,26 @@ def test_a_clean_crossing_a_far_start_and_a_split_are_no_likely_faults(tmp_path)
     assert likely_faults(collection.video(video)) == []
     do(collection, Split(video=video, target=first, frame=8, new="later"))
     assert likely_faults(collection.video(video)) == []
+
+
+@pytest.mark.parametrize(
+    ("later", "score", "shift", "is_listed"),
+    [(ALL[5:], 0.9, 8, True), (ALL[5:], 0.3, 8, False), (ALL[5:7], 0.9, 8, False), (ALL[5:7], 0.3, 0, True)],
+)
+def test_a_scrap_or_a_doubtful_tube_must_fit_better_to_be_offered_for_joining(tmp_path, later, score, shift, is_listed):
+    boxes = {frame: (torch.tensor(walker(frame)) + torch.tensor([0, shift] * 2)).tolist() for frame in later}
+    collection, video, *_ = opened(tmp_path, tube(ALL[:5]), tube(score=score) | {"boxes": boxes})
+    assert [fault["kind"] for fault in likely_faults(collection.video(video))] == ["join"] * is_listed
+
+
+def test_tubes_are_offered_by_the_share_of_their_videos_labels_that_may_change(tmp_path):
+    write_result(tmp_path, "b", tube(ALL[:3], score=0.45), tint=90)  # short, but all that its video has
+    tubes = tube(score=0.99), tube(lane=1, score=0.6), tube(box=[80, 0, 90, 10], score=0.3)
+    collection, video, _, second, _ = opened(tmp_path, *tubes)
+
+    def offered():
+        return [(collection.summary(each["video"]).name, each["id"]) for each in listing.tubes(collection)["tubes"]]
+
+    assert offered() == [("a", 2), ("b", 1), ("a", 3), ("a", 1)]
+    do(collection, Judge(video=video, target=second, verdict="keep"))
+    assert offered() == [("b", 1), ("a", 3), ("a", 1), ("a", 2)]

@@ -17,7 +17,7 @@ _MAX_OVERLAP = 5  # processed frames by which a start may come before its end
 _SPAN = 8  # boxes over which a velocity is taken
 _CLEAR = 3  # boxes to either side of a crossing, from which its tubes are compared
 _LONGEST_BREAK = 10  # processed frames without touching, within one crossing
-_MAX_JOIN_MISMATCH = 1.3
+_MAX_JOIN_MISMATCH = 2.0  # between two kept tubes of some length
 _TOUCHING = 0.3  # of the smaller box
 _SWAP_MARGIN = 0.5  # a swap that fits at most this much worse than the tubes as they are is worth a look
 
@@ -43,6 +43,12 @@ class _Paths:
 
     def along(self, places: Tensor, steps: int) -> Tensor:
         return (places + steps).clamp(self.first[places], self.last[places])
+
+    def tolerance(self, earlier: Tensor, later: Tensor) -> Tensor:
+        """The most mismatch of a join worth asking about. A scrap or a doubtful tube is seldom on an object."""
+        shorter = torch.minimum(earlier - self.first[earlier], self.last[later] - later) + 1
+        kept = (self.kept[earlier].float() + self.kept[later]) / 2
+        return _MAX_JOIN_MISMATCH * ((shorter / _SPAN).clamp(max=1) * kept).square()
 
     def mismatch(self, earlier: Tensor, later: Tensor) -> Tensor:
         """How badly the paths up to the ``earlier`` boxes go on as those from the ``later`` ones, in box sides."""
@@ -104,7 +110,7 @@ def _ends_near_starts(paths: _Paths, max_gap: int, settled: set[str], parted: se
     ends, starts = ends[own], starts[theirs]
     goes_on = (columns[paths.first[ends]] < columns[starts]) & (columns[ends] < columns[paths.last[starts]])
     mismatch = paths.mismatch(ends, starts) + (paths.frames[starts] - paths.frames[ends]).abs() / (2 * max_gap + 1)
-    likely = (goes_on & (paths.kept[ends] | paths.kept[starts]) & (mismatch < _MAX_JOIN_MISMATCH)).nonzero()[:, 0]
+    likely = (goes_on & (mismatch < paths.tolerance(ends, starts))).nonzero()[:, 0]
     faults, used_ends, used_starts = [], set(), set()
     for end, start in torch.stack([ends, starts], 1)[likely[mismatch[likely].argsort()]].tolist():
         if end in used_ends or start in used_starts:
