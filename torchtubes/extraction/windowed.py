@@ -91,7 +91,7 @@ class WindowedRun:
         looked_at: set[int] = set()
 
         def frames() -> Iterator[Frame]:
-            for some in feed(parts, self.device):
+            for some in feed(parts, self.device, windowing.fine):
                 # As after a loss, or an idle part would be left out together with what rests in it.
                 yield from (own._replace(after_loss=True) if memory and own.row == 0 else own for own in some)
                 tally.read(len(some))

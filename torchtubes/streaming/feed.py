@@ -15,6 +15,8 @@ from torchvision.transforms.v2.functional import resize
 from torchtubes.io.video import Chunk, Video
 from torchtubes.runtime.stages import stage
 
+FINE_SCALE = 2  # times the working size
+_FINE_FROM = 12  # times its area. Smaller videos show their smallest objects at the working size too
 _WORKING_PIXELS = 448 * 256
 _SIZES = ((336, 336), (288, 384), (272, 416), (256, 448), (224, 512), (192, 608))  # each of about that area
 _MAX_SCALE, _MAX_ASPECT = 2.0, 3.7
@@ -60,14 +62,22 @@ class Frame(NamedTuple):
     seconds: float
     after_loss: bool  # frames just before it could not be read
     pixels: Tensor  # uint8 [3, H, W]
+    fine: Tensor | None = None  # the same at FINE_SCALE times that size
+
+    @property
+    def finest(self) -> Tensor:
+        return self.pixels if self.fine is None else self.fine
 
     def alone(self) -> "Frame":
         """With pixels of its own. Otherwise it would keep in memory all the frames that were read with it."""
-        return self._replace(pixels=self.pixels.clone())
+        return self._replace(pixels=self.pixels.clone(), fine=None if self.fine is None else self.fine.clone())
 
 
-def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Frame]]:
-    """Yields each video's frames in turn, a few at a time. The next few videos decode meanwhile, on threads."""
+def feed(readings: Sequence[Reading], device: torch.device, fine: bool = False) -> Iterator[list[Frame]]:
+    """Yields each video's frames in turn, a few at a time. The next few videos decode meanwhile, on threads.
+
+    With ``fine``, the frames of a video that is far larger than the working size also come at a finer size.
+    """
     with ExitStack() as stack:
         readers: deque[_ReadAhead] = deque()
         for number, reading in enumerate(readings):
@@ -75,7 +85,9 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Fra
                 readers.append(_ReadAhead(later.video, device))
                 stack.callback(readers[-1].close)
             reader = readers.popleft()
-            size = list(reading.size or working_size(reading.video.info.height, reading.video.info.width))
+            height, width = reading.video.info.height, reading.video.info.width
+            size = reading.size or working_size(height, width)
+            scales = (1, FINE_SCALE) if fine and height * width >= _FINE_FROM * _WORKING_PIXELS else (1,)
             while (chunk := reader.next()) is not None:
                 if reading.only is not None and not (chunk := _only(chunk, reading.only)).indices:
                     continue
@@ -84,11 +96,12 @@ def feed(readings: Sequence[Reading], device: torch.device) -> Iterator[list[Fra
                 reading.timestamps += chunk.timestamps or []
                 times = chunk.timestamps or [index / _ASSUMED_RATE for index in chunk.indices]
                 with stage("resize"):
-                    frames = resize(chunk.frames.to(device, non_blocking=device.type == "cuda"), size).contiguous()
+                    frames = chunk.frames.to(device, non_blocking=device.type == "cuda")
+                    sized = [resize(frames, [scale * side for side in size]).contiguous() for scale in scales]
                 yield [
-                    Frame(number, row, index, seconds, reading.follows_loss(row), pixels)
-                    for row, (index, seconds, pixels) in enumerate(
-                        zip(chunk.indices, times, frames, strict=True), first
+                    Frame(number, row, index, seconds, reading.follows_loss(row), *pixels)
+                    for row, (index, seconds, *pixels) in enumerate(
+                        zip(chunk.indices, times, *sized, strict=True), first
                     )
                 ]
             reader.close()

@@ -50,8 +50,9 @@ def _compare(waiting: list[Frame], chunk: int) -> Iterator[Step]:
     if len(waiting) < 2:
         return
     pixels = pad_for_compiler(torch.stack([frame.pixels for frame in waiting]), chunk + 1)
+    finest = pad_for_compiler(torch.stack([frame.finest for frame in waiting]), chunk + 1)
     with stage("cuts"):
-        cuts, shifts = torch.stack([find_cuts(pixels), largest_shift(pixels)]).tolist()
+        cuts, shifts = torch.stack([find_cuts(pixels), largest_shift(finest)]).tolist()
     for frame, cut, shift in zip(waiting[1:], cuts, shifts, strict=False):
         yield Step(frame, bool(cut), shift)
 
@@ -97,7 +98,8 @@ def _place(frames: list[Frame], shared: int, memory: dict[str, Any], windowing: 
     pixels = torch.stack([frame.pixels for frame in frames])
     seconds = torch.tensor(_clock(frames, windowing.max_skip_seconds), dtype=torch.float32, device="cpu")
     seconds = seconds.to(pixels.device, non_blocking=True)
-    window = Window(pixels, seconds, [frame.number for frame in frames], shared)
+    fine = [frame.fine for frame in frames if frame.fine is not None] or None
+    window = Window(pixels, seconds, [frame.number for frame in frames], shared, fine)
     yield Placed(frames[0].video, [frame.row for frame in frames], window, memory)
 
 

@@ -1,6 +1,6 @@
 """What a method takes and returns: one window of one shot, in pixels of the working size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ class Window(NamedTuple):
     seconds: Tensor  # [T]: rising from 0
     indices: list[int]  # the frames' numbers in the video
     shared: int  # how many of the first frames ended the window before
+    fine: Sequence[Tensor] | None = None  # each frame at twice the size, if the method asks and the video is large
 
 
 class Stages(NamedTuple):
@@ -85,6 +86,7 @@ class Windowing(NamedTuple):
     overlap: int  # frames that two windows share, on which their tubes are joined
     max_skip_seconds: float  # frames in which next to nothing moves are skipped for up to this long
     idle_contrast: float | None = None  # long stretches in which nothing changes by this share of the contrast are cut
+    fine: bool = False  # whether windows should have fine frames
 
 
 class Method(nn.Module):
