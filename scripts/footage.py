@@ -1,5 +1,6 @@
 """Footage for the speed scripts, made from a short clip: longer, larger, or with a result to learn from."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from torchvision.transforms.v2.functional import resize
 from torchtubes.demo.scene import Scene
 from torchtubes.io.video import open_video
 from torchtubes.io.video.writer import write_mp4
+from torchtubes.ops.boxes import coverage
 from torchtubes.tubes import Tubes
 
 
@@ -36,3 +38,14 @@ def write_true_result(scene: Scene, folder: Path) -> Path:
     info = replace(open_video(video).info, frames=len(scene.frames))
     Tubes(**boxes, **tubes, video=info).save(folder / "scene.tubes.json")
     return video
+
+
+def paint_square(frame: Tensor, left: float, top: float, side: float, change: Tensor | float) -> None:
+    """Adds ``change`` (grey levels, or Tensor[3, 1, 1]) to a square of a uint8 frame. Edge pixels get their share."""
+    x, y = int(left), int(top)
+    patch = frame[:, y : math.ceil(top + side), x : math.ceil(left + side)]
+    down, across = (
+        coverage(torch.tensor(start), torch.tensor(start + side), count)
+        for start, count in zip((top - y, left - x), patch.shape[1:], strict=True)
+    )
+    patch.copy_((patch + change * down[:, None] * across).round().clamp(0, 255))

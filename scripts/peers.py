@@ -29,9 +29,10 @@ from torchtubes.io.weights import load_network
 
 SEARCH, ASSEMBLY = "OpenCV selective search", "usual assembly"
 IDLE, BUSY, DECODING = "default, idle", "default, busy", "decoding alone, idle"
+CLOCK, LAWN = "default, idle with a clock", "default, idle with flicker"
 PEOPLE, KNN = "offline, long-people", "OpenCV KNN, long-people"
 RATIOS = [(SEARCH, "default"), (SEARCH, "offline"), (ASSEMBLY, "paper"), (BUSY, IDLE), (IDLE, DECODING), (PEOPLE, KNN)]
-PEOPLE_FPS = 10
+RATIOS += [(BUSY, CLOCK), (BUSY, LAWN)]
 EMPTY_ROOM = range(50)  # frames of long-people
 WALKING = {"start_seconds": 23.0, "end_seconds": 44.5}  # someone is in view throughout
 
@@ -85,7 +86,7 @@ def subtract_background(path: Path) -> int:
 
 def looped(source: Path, numbers: range, length: int, path: Path) -> Path:
     frames = torch.stack([frame for _, frame in read_frames(source, numbers)])
-    write_frames(path, back_and_forth(frames, length), *frames.shape[2:], PEOPLE_FPS)
+    write_frames(path, back_and_forth(frames, length), *frames.shape[2:], round(open_video(source).info.fps))
     return path
 
 
@@ -96,9 +97,13 @@ def rounds(options: argparse.Namespace, clips: list[Path], folder: Path) -> list
         extractor(clips[0], end_seconds=0.25)  # warm-up
     people = options.data / "unlabelled" / "long-people.mp4"
     idle = looped(people, EMPTY_ROOM, options.idle_frames, folder / "idle.mp4")
+    clock = looped(options.data / "cameras" / "clock.mp4", range(900), options.idle_frames, folder / "clock.mp4")
+    lawn = looped(options.data / "unlabelled" / "none-lawn.mp4", range(180), options.idle_frames, folder / "lawn.mp4")
     assembly = Assembly(options.crops)
     fixed_camera = {
         IDLE: partial(extract, extractors["default"], idle),
+        CLOCK: partial(extract, extractors["default"], clock),
+        LAWN: partial(extract, extractors["default"], lawn),
         DECODING: partial(decode, idle),
         BUSY: partial(extract, extractors["default"], people, **WALKING),
         PEOPLE: partial(extract, extractors["offline"], people),
@@ -114,7 +119,7 @@ def rounds(options: argparse.Namespace, clips: list[Path], folder: Path) -> list
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds tubes/ and unlabelled/")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds the sets of clips")
     parser.add_argument("--clips", type=int, default=4, help="of tubes/, each in a round of its own; at least 2")
     parser.add_argument("--idle-frames", type=int, default=3000)
     parser.add_argument("--crops", type=int, default=2000)

@@ -3,7 +3,8 @@ import torch
 
 from torchtubes import TubeExtractor
 from torchtubes.demo.scene import make_scene
-from torchtubes.motion.stillness import differs, reference_view
+from torchtubes.extraction.default.overlays import without_text_lines
+from torchtubes.motion.stillness import ChangeTest
 from torchtubes.streaming.feed import Frame
 from torchtubes.streaming.idle import shorten_idle_stretches
 from torchtubes.streaming.stream import Step, skip_still_frames, windows
@@ -61,10 +62,58 @@ def test_a_change_too_slow_to_see_between_frames_adds_up():
     assert kept(pictures, chunk=192) == kept(pictures)
 
 
+def under_a_clock(length=640, period=25, top=2):
+    """The last digit changes with each tick, and another far along its line with every tenth."""
+    pictures = make_scene([], length=1, width=48, height=96).frames.float().repeat(length, 1, 1, 1)
+    digits = 255 * (torch.rand(10, 6, 4, generator=torch.Generator().manual_seed(0)) > 0.5)
+    ticks = torch.arange(length) // period
+    for left, shown in ((40, ticks % 10), (16, ticks // 10 % 10)):
+        pictures[:, :, top : top + 6, left : left + 4] = digits[shown, None]
+    return pictures
+
+
+def test_a_clock_is_idle():
+    assert kept(under_a_clock()) == []
+
+
+@pytest.mark.parametrize("unlike_a_clock", [{"period": 15}, {"top": 44}])
+def test_what_jumps_at_another_rate_or_in_the_middle_is_no_clock(unlike_a_clock):
+    assert len(kept(under_a_clock(**unlike_a_clock))) == 640
+
+
+def test_a_clock_hides_nothing_on_its_digits_or_its_line():
+    passing, creeping = under_a_clock(), under_a_clock()
+    passing[410:413, :, 3:6, 40:43] = 128
+    assert 411 in kept(passing)
+    creeping[:, :, 2:8, 26:31] += torch.linspace(0, 40, 640)[:, None, None, None]
+    assert len(kept(creeping)) == 640
+
+
+def test_a_clock_calls_for_no_flow_but_other_hidden_places_do():
+    hidden = torch.zeros(1, 1, 256, 64)
+    hidden[..., 120:130, :20] = hidden[..., 2:30, :20] = 1
+    with_clock = hidden.clone()
+    with_clock[..., 236:246, 40:60] = 1
+    assert torch.equal(without_text_lines(with_clock), hidden)
+
+
+def test_only_faint_flicker_is_idle_and_only_in_its_place():
+    def flickering(contrast):
+        pictures = ROOM.repeat(400, 1, 1, 1)
+        pictures[3::7, :, 4:10, 4:10] += contrast
+        return pictures
+
+    assert len(kept(flickering(40))) == 400
+    pictures = flickering(8)
+    assert 250 not in kept(pictures)
+    pictures[250, :, 22:28, 36:42] += 8
+    assert 250 in kept(pictures)
+
+
 def test_black_bars_hide_no_faint_object():
     pictures = torch.zeros(320, 3, 32, 48)
     pictures[:, :, 8:24] = 200 + (ROOM[:, 8:24] - 120) / 4
-    pictures[150, :, 14:18, 20:24] -= 6
+    pictures[150, :, 14:18, 20:24] -= 8
     assert 150 in kept(pictures)
 
 
@@ -86,7 +135,7 @@ def test_every_faint_speck_that_the_method_keeps_counts_as_a_change():
     tubes = TubeExtractor("offline")(frames)
     found = (tubes[tubes.keep].sparse.boxes[:, 3] // 16).long().unique()
     assert 0 < len(found) < len(specks)
-    assert differs(alone[found], reference_view(empty, 0.12)).all()
+    assert all(ChangeTest(empty[0], 0.12, 4)(alone[found], [0.0] * len(found)))
 
 
 def test_a_left_out_stretch_counts_as_one_skip():

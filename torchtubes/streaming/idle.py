@@ -2,18 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import groupby, islice
 from operator import attrgetter
 
 import torch
 
-from torchtubes.motion.stillness import Reference, differs, reference_view
-from torchtubes.runtime.hot import map_chunks
+from torchtubes.motion.stillness import ChangeTest
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.feed import Frame
 
 _BLOCK = 32  # frames that are compared with one reference
+_OPENING = 9 * _BLOCK  # frames. At 30 a second, a clock ticks often enough in them to be recognised
 _MARGIN = 64  # frames that stay on both sides of a change, as they show the scene without the object
 _MAX_GAP = 256  # frames. It bounds the span of a window, and so the memory that its tubes take
 _MAX_WAITING = 256  # frames
@@ -46,15 +45,22 @@ def shorten_idle_stretches(frames: Iterable[Frame], min_contrast: float, chunk: 
 
 
 def _mark_changes(frames: Iterator[Frame], min_contrast: float, chunk: int) -> Iterator[tuple[Frame, bool]]:
-    """The reference is renewed only after a change, so the slowest motion shows in the end."""
-    reference = None
-    while batch := list(islice(frames, _BLOCK * max(1, chunk // _BLOCK))):
+    opening = list(islice(frames, _OPENING))
+    with stage("idle"):
+        test = ChangeTest(opening[0].finest, min_contrast, min(chunk, _BLOCK))
+    marked = list(_in_blocks(iter(opening), test))
+    if len(opening) == _OPENING and any(changed for _, changed in marked):
+        # Now that it knows the clock and the flicker, it may find that nothing else happened.
         with stage("idle"):
-            changes = []
-            for block in torch.stack([frame.pixels for frame in batch]).split(_BLOCK):
-                reference = reference or reference_view(block[:1], min_contrast)
-                changes.append(map_chunks(partial(differs, reference=reference), min(chunk, _BLOCK), block))
-                renewed, stirred = reference_view(block[-1:], min_contrast), changes[-1].any()
-                reference = Reference(*(new.where(stirred, old) for new, old in zip(renewed, reference, strict=True)))
-            changed = torch.cat(changes).tolist()
-        yield from zip(batch, changed, strict=True)
+            test.rewind(opening[0].finest)
+        marked = list(_in_blocks(iter(opening), test))
+    yield from marked
+    del opening, marked
+    yield from _in_blocks(frames, test)
+
+
+def _in_blocks(frames: Iterator[Frame], test: ChangeTest) -> Iterator[tuple[Frame, bool]]:
+    while block := list(islice(frames, _BLOCK)):
+        with stage("idle"):
+            changed = test(torch.stack([frame.finest for frame in block]), [frame.seconds for frame in block])
+        yield from zip(block, changed, strict=True)

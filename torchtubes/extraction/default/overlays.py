@@ -18,6 +18,7 @@ _LASTING = 0.85  # of an edge's strength, left in the mean of all frames
 _MIN_EDGE = 0.02
 _WANDER_SHARE, _MAX_WANDER = 0.05, 4  # of the scene's travel, and in pixels
 _MIN_TRAVEL = 16  # pixels that the scene must move before stillness means anything
+_TEXT_REACH, _TEXT_MARGIN = 8, 0.15  # half the height of a line, in pixels; a share of the picture's height
 
 
 def overlay_pixels(colours: Tensor, forward: Motion) -> Tensor:
@@ -36,6 +37,14 @@ def overlay_pixels(colours: Tensor, forward: Motion) -> Tensor:
     fixed = (lasting > _LASTING * swept(grey)) & (lasting > _MIN_EDGE * length(scene).mean(0))
     fixed &= (length(halves).sum(0) > _MIN_TRAVEL) & (periphery(grey) > _OFF_CENTRE)
     return max_blur((box_blur(fixed.float(), 1) > 0.5).float(), 3)
+
+
+def without_text_lines(mask: Tensor) -> Tensor:
+    """Clears the parts of ``mask`` (Tensor[1, 1, H, W]) that are as low as a clock, and near the top or bottom."""
+    cleared = max_blur(-max_blur(-mask, _TEXT_REACH, 0), _TEXT_REACH, 0)
+    middle = slice(round(_TEXT_MARGIN * mask.shape[2]), round((1 - _TEXT_MARGIN) * mask.shape[2]))
+    cleared[:, :, middle] = mask[:, :, middle]
+    return cleared
 
 
 def is_overlay(boxes: Tensor, known: Tensor, cameras: Tensor, height: int, width: int) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchtubes.extraction.default.evidence import Evidence, LastResort
 from torchtubes.extraction.default.fixed_camera import background_evidence, find_view, never_seen, view_background
 from torchtubes.extraction.default.moving_camera import flow_evidence, outline_evidence
+from torchtubes.extraction.default.overlays import without_text_lines
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.ops.images import max_blur
 from torchtubes.runtime.stages import stage
@@ -37,7 +38,7 @@ def hear_witnesses(
         evidence = background_evidence(frames, view, background, stages.chunk, settings)
     # Objects that stay in one place hide the scene there, as crowds do. Flow needs no empty scene, and takes that part.
     hidden = never_seen(background)
-    if hidden.mean() <= _MAX_HIDDEN * (evidence.probability > 0.5).float().mean():
+    if without_text_lines(hidden).mean() <= _MAX_HIDDEN * (evidence.probability > 0.5).float().mean():
         yield evidence
         return
     hidden = max_blur(hidden, _HIDDEN_MARGIN)
