@@ -67,10 +67,15 @@ def _spread_out(length: int, count: int, device: torch.device) -> Tensor:
     return torch.linspace(0, length - 1, min(count, length), device=device).round().long()
 
 
+def sample_rows(view: View, count: int) -> Tensor:
+    """Up to ``count`` of the frames that show the view, spread evenly."""
+    shown = view.shown.nonzero()[:, 0]
+    return shown[_spread_out(len(shown), count, shown.device)]
+
+
 def view_background(frames: Tensor, view: View, earlier: Tensor | None, chunk: int) -> Background:
     """The empty scene of ``view``. ``earlier`` is that of the window before, if it had one."""
-    shown = view.shown.nonzero()[:, 0]
-    rows = shown[_spread_out(len(shown), _SAMPLES, frames.device)]
+    rows = sample_rows(view, _SAMPLES)
     samples = frames[rows].float().div_(255)
     if view.shakes:
         samples, inside = resample(samples, view.poses[rows])

@@ -19,6 +19,7 @@ from torchtubes.extraction.default.look import key_frames, learn_look, with_look
 from torchtubes.extraction.default.moving_camera import flow_evidence
 from torchtubes.extraction.default.scoring import box_scores, log_odds, score_terms
 from torchtubes.extraction.default.settings import DefaultSettings
+from torchtubes.extraction.default.specks import with_specks
 from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, smooth_boxes, visible_frames
 from torchtubes.extraction.default.witnesses import hear_witnesses
 from torchtubes.ops.boxes import iom
@@ -61,7 +62,7 @@ class DefaultMethod(Method):
         self.settings = settings = settings or DefaultSettings()
         idle_contrast = settings.min_contrast if settings.max_skip_seconds else None
         self.windowing = Windowing(
-            settings.window_frames, settings.overlap_frames, settings.max_skip_seconds, idle_contrast
+            settings.window_frames, settings.overlap_frames, settings.max_skip_seconds, idle_contrast, fine=True
         )
         self.witnesses, self.candidates, self.linking, self.scoring = witnesses, candidates, linking, scoring
 
@@ -78,7 +79,7 @@ class DefaultMethod(Method):
     def forward(self, window: Window, stages: Stages, memory: dict[str, Any]) -> WindowTubes:
         with stage("camera"):
             frames, scale, offset = without_bars(window.frames)
-        window = window._replace(frames=frames)
+        whole, window = window, window._replace(frames=frames)
         previous = memory.get("tubes", WindowTubes.none(0, frames.device))
         previous = previous._replace(boxes=(previous.boxes - offset) / scale)
 
@@ -101,6 +102,8 @@ class DefaultMethod(Method):
             tubes = tubes.select(tubes.scores >= self.settings.min_score)
             tubes = tubes.select(~is_duplicate(tubes))
         tubes = tubes._replace(boxes=tubes.boxes * scale + offset)
+        if any(said.evidence.witness == "background" for said in heard):
+            tubes = with_specks(tubes, whole, stages.chunk, self.settings)
         memory["tubes"] = tubes.select(tubes.scores >= KEEP_SCORE).span(-self.windowing.overlap, None)
         return tubes
 
