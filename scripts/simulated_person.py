@@ -1,6 +1,7 @@
 """A person who knows the true boxes, and has only the review app's actions to correct a video with."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torchtubes.annotations.edits import Edit, Erase, Judge, Verdict
+from torchtubes.errors import InputError
 from torchtubes.evaluation.frames import annotated_frames
 from torchtubes.evaluation.matching import judge
 from torchtubes.io.truth import NO_IDENTITY, Truth
@@ -82,7 +84,8 @@ class Person:
                 frame = end(sight.boxes)
                 if frame in sight.wrong or len(sight.unboxed(frame, sight.boxes[frame], step)) < WORTH_MENDING:
                     break
-                self.follower.follow(uuid4().hex, "Follow", self.video, key, frame, backwards=step < 0)
+                with suppress(InputError):  # a box too small to follow costs its action too
+                    self.follower.follow(uuid4().hex, "Follow", self.video, key, frame, backwards=step < 0)
                 yield "follow"
                 gained = self.collection.summary(self.video).tubes[key].boxes - len(sight.boxes)
         sight = self.look(key)
