@@ -23,6 +23,7 @@ from torchtubes.atomic import check_writable
 from torchtubes.batch.ranks import Ranks, rank_device
 from torchtubes.batch.resume import earlier_result, has_settings, reviewed_tubes, save_result
 from torchtubes.batch.run import Summary, default_workers, run_batch
+from torchtubes.batch.stale import set_aside_stale
 from torchtubes.batch.task import Outcome, Task, in_shares
 from torchtubes.batch.training import SCRATCH, train
 from torchtubes.errors import InputError
@@ -162,7 +163,9 @@ class LearnTask(Task):
     video_root: Path | None = None
 
     def plan(self, inputs: Sequence[str], note: Callable[[str], None], passed_over: Counter[str]) -> list[Job]:
-        return [Job(str(stored.paths[0]), stored.name) for stored in list_videos(inputs[0], self.review)]
+        sources = {stored.name: stored.paths[0] for stored in list_videos(inputs[0], self.review)}
+        set_aside_stale(self.out, sources, self.command, note)
+        return [Job(str(path), name) for name, path in sources.items()]
 
     def _run(self, extractor: _Relabeller, job: Job, progress: Callable[[float], None]) -> Outcome:
         stored, description = extractor.videos[job.name], extractor.description

@@ -42,7 +42,7 @@ def assign_names(jobs: list[Job], out: Path, request: Request) -> list[Job]:
 
     A video is read only where its path does not decide. :func:`save_result` has the last word.
     """
-    records = {result_name(path, out): _read_record(path) for path in sorted(out.rglob(f"*{RESULT_SUFFIX}"))}
+    records = {result_name(path, out): read_record(path) for path in sorted(out.rglob(f"*{RESULT_SUFFIX}"))}
     wanted = {os.path.realpath(job.video) for job in jobs}
     by_path: dict[str, dict[str, str]] = defaultdict(dict)  # names, by real path and fingerprint
     unclaimed: dict[str, dict[str, str]] = defaultdict(dict)  # by file name and fingerprint
@@ -69,7 +69,7 @@ def assign_names(jobs: list[Job], out: Path, request: Request) -> list[Job]:
     return named
 
 
-def _read_record(path: Path) -> _Record | None:
+def read_record(path: Path) -> _Record | None:
     """None for a file that is missing, or too broken to tell."""
     try:
         document = json.loads(path.read_bytes())
@@ -96,7 +96,7 @@ def save_result(tubes: Tubes, out: Path, name: str, *, replace_reviewed: bool = 
         # Another run may want the same name. Locks of the operating system do not reach across every shared disk.
         lock = path.with_name(f".{hashlib.sha256(os.fsencode(path.name.casefold())).hexdigest()[:32]}.part")
         with SoftFileLock(lock, timeout=_LOCK_SECONDS):
-            if (record := _read_record(path)) is None or (record.fingerprint, record.request) == identity:
+            if (record := read_record(path)) is None or (record.fingerprint, record.request) == identity:
                 if path.exists():
                     _make_way(path, tubes, replace_reviewed)
                 tubes.save(path)
