@@ -28,7 +28,6 @@ _SHORT_GAP = 4  # frames. Only tracks of full length may be linked over more: sc
 _FIRST_ROUNDS = ((0.0, 0.97), (0.15, 0.9), (1.0, 0.75), (1.0, 0.5), (1.0, 0.0))
 _LAST_ROUNDS = ((1.0, 0.9), (1.0, 0.75), (1.0, 0.5), (1.0, 0.0), (1.0, 0.0))
 _FIRM = 4.0  # the log-odds of a link that is not undone
-_LINKS_AT_ONCE = 8192  # judging one takes some kilobytes, and a long shot has millions
 _FAR_APART = 2**32  # frames between shots that are linked in one batch
 
 
@@ -172,14 +171,9 @@ class Linker:
 
     def _undo_weak_links(self) -> None:
         """A track can slip from one object to another by small steps, as through a box that holds both."""
-        inward = self._inward
-
-        def are_firm(rows: Tensor) -> Tensor:
-            measured = measure_ends(self.shot, torch.cat([rows, self.following[rows] + len(self.rows)]), inward)
-            ends, starts = measured.at(slice(len(rows))), measured.at(slice(len(rows), None))
-            return self._log_odds(link_terms(ends, starts)) >= _FIRM
-
-        firm = torch.cat([are_firm(rows) for rows in self.rows.split(_LINKS_AT_ONCE)])
+        count = len(self.rows)
+        measured = measure_ends(self.shot, torch.cat([self.rows, self.following + count]), self._inward)
+        firm = self._log_odds(link_terms(measured.at(slice(count)), measured.at(slice(count, None)))) >= _FIRM
         self.preceding = torch.where(firm[self.preceding], self.preceding, self.rows)
         self.following = torch.where(firm, self.following, self.rows)
 

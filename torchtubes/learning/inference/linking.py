@@ -18,6 +18,7 @@ from torchtubes.tracking.links import EVEN_COST, USUAL_MAX_GAP
 from torchtubes.tracking.tracks import Tracks, best_overlaps, row_means
 
 MIN_LINKED = 0.2  # the score of a box that motion does not confirm
+_PIECE, _MARGIN = 256, 2 * USUAL_MAX_GAP  # searched frames
 _PERSISTENT = 3  # sightings
 _STAYS = 0.5  # of the term "staying": with no motion, half a size travelled
 _MAX_FILLED_SECONDS = 0.35  # an object that is unseen for longer is hidden
@@ -50,9 +51,9 @@ def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | N
     usable = ((seen.box_scores > MIN_LINKED) | (moves >= KEEP_SCORE)).nonzero()[:, 0]
     detections = detections_in(shot)
     # Parts and merged boxes show only beside whole tracks, and may have taken those tracks' links.
-    tracks = link_detections(detections.at(usable), USUAL_MAX_GAP, EVEN_COST)
+    tracks = _link_in_pieces(detections.at(usable))
     usable = usable[~are_duplicates(replace(seen[usable], rows=tracks))]
-    tracks = link_detections(detections.at(usable), USUAL_MAX_GAP, EVEN_COST)
+    tracks = _link_in_pieces(detections.at(usable))
     times, seen, counts = seen.rows[usable], replace(seen[usable], rows=tracks), tracks.bincount()
     terms = track_terms(seen, None if moving is None else moves[usable], shot)
     odds, embeddings = log_odds(terms), row_means(embeddings[usable], tracks, len(counts))
@@ -89,6 +90,23 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
         tracks[order] = link_detections(detections, 1, EVEN_COST)
     best = best_of_each(tracks, scores)  # a mean of embeddings could be of a class that none of them is
     return Tracks(replace(own, rows=tracks), row_means(scores, tracks, len(best)), embeddings[best])
+
+
+def _link_in_pieces(detections: Detections) -> Tensor:
+    """As ``link_detections``, which takes tens of kilobytes for each box. Each piece is linked with a margin."""
+    times, tracks, count = detections.frames, torch.empty_like(detections.frames), 0
+    for piece in (times // _PIECE).unique().tolist():
+        bounds = piece * _PIECE + torch.tensor([-_MARGIN, 0, _PIECE, _PIECE + _MARGIN])
+        first, start, stop, last = torch.searchsorted(times, bounds).tolist()
+        own = link_detections(detections.at(torch.arange(first, last)), USUAL_MAX_GAP, EVEN_COST)
+        before, inside = own[: start - first], own[start - first : stop - first]
+        # A track goes on from its latest box in the piece before, unless another has a later box of that track.
+        latest = best_of_each(before, torch.arange(len(before)))
+        latest = latest[torch.isin(before[latest], inside)]
+        latest = latest[best_of_each(tracks[first + latest], latest)]
+        numbers = torch.arange(count, count + len(own)).index_put((before[latest],), tracks[first + latest])
+        tracks[start:stop], count = numbers[inside], count + len(own)
+    return tracks.unique(return_inverse=True)[1]
 
 
 def _steadied(boxes: SparseBoxes) -> SparseBoxes:

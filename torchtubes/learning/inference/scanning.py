@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from torchtubes.appearance.dino import patch_size
 from torchtubes.io.video import Video
@@ -65,7 +66,8 @@ def scan(
             found[-1] += search_stretch(stretch, starts_shot, network, info, given, longest_step_seconds)
             progress(stretch[-1].row + 1 - done)
             done = stretch[-1].row + 1
-        return FinishedPart.of(part, found, memory)
+        # Small tensors that were made among the frames would keep the frames' memory from being used again.
+        return FinishedPart.of(part, tree_map_only(Tensor, torch.clone, found), memory)
 
     key = patches, longest_step_seconds
     work = PartWork(do=search, length=PART_FRAMES, overlap=1, named_tuples=[SearchedFrame, Sightings], key=key)
