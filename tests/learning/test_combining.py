@@ -123,7 +123,7 @@ def test_fast_objects_are_looked_at_more_often():
 
 
 def test_a_long_shot_is_linked_in_pieces_as_it_is_whole(monkeypatch):
-    spans = {0: range(60), 1: range(18), 2: range(21, 60), 3: [*range(17), *range(23, 60)], 4: range(40, 60)}
+    spans = {0: range(60), 1: range(18), 8: range(21, 60), 3: [*range(17), *range(23, 60)], 4: range(40, 60)}
     shot = [search(frame, *((lane, 1, 0.8) for lane in spans if frame in spans[lane])) for frame in range(60)]
     whole = link_shot(shot, torch.arange(60))
     monkeypatch.setattr("torchtubes.learning.inference.linking._PIECE", 20)
