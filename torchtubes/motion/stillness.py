@@ -14,6 +14,7 @@ from torchtubes.runtime.hot import hot_on_gpu, map_chunks
 
 _NOISE_FACTOR = 2.0  # times the picture's mean difference, which is then its noise
 CODEC_NOISE = 0.006  # a codec moves the odd block by this much, even where the mean difference is nil
+SPECK_SHARE = 0.5  # of a cell that the smallest object of a fine frame fills, and so of its contrast that shows
 _FLAT = 0.008  # two grey levels: a row or column that varies less is part of a bar
 _MAX_FLICKER = 2.0  # times a cell's tolerance. What is stronger may be an object that shakes
 _FLICKER_REACH = 4  # cells

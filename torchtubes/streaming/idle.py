@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import torch
 
-from torchtubes.motion.stillness import ChangeTest
+from torchtubes.motion.stillness import SPECK_SHARE, ChangeTest
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.feed import Frame
 
@@ -46,6 +46,7 @@ def shorten_idle_stretches(frames: Iterable[Frame], min_contrast: float, chunk: 
 
 def _mark_changes(frames: Iterator[Frame], min_contrast: float, chunk: int) -> Iterator[tuple[Frame, bool]]:
     opening = list(islice(frames, _OPENING))
+    min_contrast *= 1 if opening[0].fine is None else SPECK_SHARE
     with stage("idle"):
         test = ChangeTest(opening[0].finest, min_contrast, min(chunk, _BLOCK))
     marked = list(_in_blocks(iter(opening), test))

@@ -17,7 +17,7 @@ from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, visible_frames
 from torchtubes.motion.camera import project
 from torchtubes.motion.shake import resample
-from torchtubes.motion.stillness import CODEC_NOISE, cell_change, cell_means, cell_tolerance, exposure
+from torchtubes.motion.stillness import CODEC_NOISE, SPECK_SHARE, cell_change, cell_means, cell_tolerance, exposure
 from torchtubes.ops.boxes import area, centres, enlarge, shift
 from torchtubes.ops.images import box_blur, colour_axes, length, max_blur, middle
 from torchtubes.ops.linking import between_ends, interpolate, masked_mean
@@ -86,7 +86,8 @@ def _sight(fine: Sequence[Tensor], view: View, chunk: int, settings: DefaultSett
     noise = box_blur(
         _rough_median(map_chunks(lambda part: cell_change(cell_means(part), reference), chunk, samples)), 1
     )
-    tolerance = cell_tolerance(reference, settings.min_contrast) + settings.noise_spreads * noise + CODEC_NOISE
+    least = cell_tolerance(reference, SPECK_SHARE * settings.min_contrast)
+    tolerance = least + settings.noise_spreads * noise + CODEC_NOISE
 
     search = partial(_search, scene=scene, reference=reference, tolerance=tolerance)
     rows = list(range(len(fine)))
