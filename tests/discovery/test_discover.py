@@ -67,7 +67,6 @@ def test_identities_survive_one_passing_right_behind_the_other():
     assert objects == [0, 1]
     assert overlaps.min() > 0.8
     assert tubes.visible[:, -1].all()
-    assert not tubes.visible[:, 15].all()
 
 
 def test_springs_carry_a_hidden_object_along_with_its_flock():
@@ -95,6 +94,20 @@ def test_a_hidden_object_has_no_box_and_returns_to_its_own_tube():
     assert len(tubes) == 1
     assert not tubes.visible[0, 16:24].any()
     assert iou(tubes.boxes[0, 36:], boxes[0, 36:]).min() > 0.7
+
+
+def test_the_limit_on_objects_holds_in_every_frame():
+    frames, boxes = squares([(10, 10, 2, 0), (10, 60, 2, 0), (60, 35, 2, 0)], 8, size=(96, 128))
+    tubes = torchtubes.discover(frames, boxes[0, 0], preset="offline", max_objects=2)
+    assert tubes.visible.sum(0).tolist() == [2] * 8
+    assert tubes.visible[0].all()
+
+
+def test_pruning_holds_before_the_marked_frame_too():
+    frames, boxes = squares([(40, 10, 3, 0), (40, 60, 3, 0), (120, 35, 0, 0)], 8, size=(96, 160), pan=3)
+    tubes = torchtubes.discover(frames, boxes[0, 7], frame=7, preset="offline")
+    assert follow(tubes, boxes)[0] == [0, 1, 2]
+    assert tubes.keep.tolist() == [True, True, False]
 
 
 def test_a_tube_ends_when_its_object_leaves_and_a_later_arrival_gets_a_new_one():

@@ -11,19 +11,16 @@ from small_dino import small_dino
 from torchtubes.discovery.default.appearance import REACH, fit_filters, respond
 from torchtubes.discovery.default.blobs import central_blobs, parted_blobs
 from torchtubes.discovery.default.features import Layout
-from torchtubes.discovery.default.linking import join_trails
-from torchtubes.discovery.default.locating import assign
 from torchtubes.discovery.default.propagation import Propagator
 from torchtubes.discovery.default.silhouette import silhouettes
-from torchtubes.discovery.default.tracks import Tracks
+from torchtubes.discovery.default.template import Template
 from torchtubes.discovery.paper import windows
 from torchtubes.discovery.paper.finding import position_gradient_similarity, refit_to_edges
 from torchtubes.discovery.paper.spot import Spot
 from torchtubes.discovery.paper.surroundings import Surroundings, describe
 from torchtubes.discovery.patches import boxes_at
 from torchtubes.discovery.pruning import moves_with_marked
-from torchtubes.discovery.trails import Trail
-from torchtubes.ops.boxes import iou, sides
+from torchtubes.ops.boxes import centres, iou, sides
 from torchtubes.ops.hog import hog_blocks, hog_cells
 from torchtubes.ops.trees import ScoreGrid, best_configuration, minimum_spanning_tree
 
@@ -146,10 +143,10 @@ def test_a_silhouette_follows_an_object_that_turns():
     before, after = image.clone(), image.clone()
     before[:3, 44:52, 28:68] = after[:3, 28:68, 44:52] = 0.1
     box = torch.tensor([[28.0, 44, 68, 52]])
-    tracks = Tracks.start(before, box, torch.ones(1), Layout.for_size(40, 8))
-    turned, mass = silhouettes(after, box, tracks.histograms)
+    histograms = Template(Layout.for_size(40, 8), before, centres(box[0]), sides(box[0])).histograms
+    turned, mass = silhouettes(after, box, histograms)
     assert turned[0].tolist() == pytest.approx([44, 28, 52, 68], abs=1.5)
-    assert mass == pytest.approx(tracks.mass, rel=0.1)
+    assert mass.item() == pytest.approx(40 * 8, rel=0.15)
 
 
 def test_a_mask_follows_a_turn_leaves_out_a_neighbour_and_is_empty_once_the_object_is_gone(device):
@@ -163,26 +160,3 @@ def test_a_mask_follows_a_turn_leaves_out_a_neighbour_and_is_empty_once_the_obje
     assert iou(blob, turned) > 0.7
     assert 0.7 < shown < 1.3
     assert propagator.read(empty, box).blob(box)[1] < 0.1
-
-
-@pytest.mark.parametrize("step", [2, -1])
-def test_a_look_alike_that_is_found_again_stays_one_trail_and_stays_pruned(step):
-    def trail(times, y):
-        made = Trail()
-        for time in times:
-            made.add(100 + step * time, [3 * time, y, 3 * time + 20, y + 20], 1)
-        return made
-
-    before, after, other = trail(range(10), 0), trail(range(35, 45), 0), trail(range(35, 45), 200)
-    after.prune(7)
-    join_trails({made: [0.5] * 9 for made in (before, after, other)}, 100, step)
-    assert [len(made) for made in (before, after, other)] == [20, 0, 10]
-    assert "pruned at frame 7" in before.note()
-
-
-def test_two_tracks_never_take_one_object(device):
-    here, there = [0.0, 0, 10, 10], [50.0, 0, 60, 10]
-    boxes = torch.tensor([[here, there]] * 3, device=device)
-    choice, won = assign(boxes, torch.tensor([[0.8, 0.6], [0.9, 0.1], [0.7, 0.5]], device=device))
-    assert choice[:, 0].tolist() == [1, 0, 1]
-    assert won.tolist() == [True, True, False]

@@ -8,11 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
+from torchtubes.ops.boxes import iom
 from torchtubes.ops.kernels import grid_sample
+from torchtubes.tracking.duplicates import PART_OVERLAP
 
 
 def boxes_at(centres: Tensor, sizes: Tensor) -> Tensor:
     return torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
+
+
+def lie_on(boxes: Tensor, others: Tensor) -> Tensor:
+    """Whether each of ``boxes`` (Tensor[N, 4]) is another reading of one of ``others`` (Tensor[M, 4])."""
+    return (iom(boxes[:, None], others) > PART_OVERLAP).any(1)
 
 
 @lru_cache(maxsize=64)

@@ -5,14 +5,12 @@ from collections.abc import Callable
 import torch
 
 from torchtubes.discovery.default.method import DefaultMethod
+from torchtubes.discovery.findings import AT_CUT
 from torchtubes.discovery.paper.method import PaperMethod
 from torchtubes.discovery.shots import Backwards, Shot, shots
-from torchtubes.discovery.trails import to_tubes
 from torchtubes.io.video import Video
 from torchtubes.streaming.feed import Reading
 from torchtubes.tubes import Tubes
-
-_AT_CUT = {1: "ends at a cut or at damage", -1: "begins at a cut or after damage"}
 
 
 def discover_tubes(
@@ -45,7 +43,9 @@ def discover_tubes(
                 if number == 0:
                     method.follow(noted(shot), direction)
                     continue
-                method.trails[0].endings.setdefault(direction, _AT_CUT[direction])
+                method.findings.endings[0].setdefault(direction, AT_CUT[direction])
                 if isinstance(method, DefaultMethod) and method.seeks_others:
-                    method.search(noted(shot), direction)
-        return to_tubes(method.trails, method.min_score, forwards, range(first, last + 1))
+                    method.search(noted(shot))
+        if isinstance(method, DefaultMethod) and method.seeks_others:
+            method.link_marked_shot()
+        return method.findings.to_tubes(forwards, range(first, last + 1))

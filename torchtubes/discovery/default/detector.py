@@ -5,16 +5,20 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchvision.ops import nms
 
 from torchtubes.discovery.default.examples import Example
 from torchtubes.discovery.default.features import CELL, MARGIN, Cells, Layout, describe
 from torchtubes.discovery.patches import resize
-from torchtubes.ops.boxes import centres, iom, iou, sides, take
+from torchtubes.ops.boxes import centres, sides, take
 from torchtubes.ops.images import pixel_grid
 from torchtubes.ops.kernels import pad_edges
 from torchtubes.ops.svm import train_svms
+from torchtubes.tracking.tracks import REPEAT_IOU
 
-SCALES = tuple(2 ** (step / 3) for step in range(-3, 4))
+SAME_OBJECT = 0.3  # IoU
+_SCALES = tuple(2 ** (step / 3) for step in range(-2, 4))
+_COARSE = 0.85  # of the score that a window needs once it is refined
 _COST = 0.5  # the negatives may include look-alikes, and a low cost keeps those few from bending the boundary
 _FOREGROUND_BONUS = 0.5
 _FILL = 0.55, 0.9  # the Dice overlaps with the outline that earn none and all of the bonus
@@ -66,21 +70,17 @@ class Detector:
         bonus = _FOREGROUND_BONUS * ((fill - _FILL[0]) / (_FILL[1] - _FILL[0])).clamp(0, 1)
         return (likeness + self.bias + bonus)[:, 0]
 
-    def scan(self, image: Tensor, scales: Sequence[float], threshold: float) -> tuple[Tensor, Tensor]:
-        """Windows (Tensor[N, 4]) that score over ``threshold`` and overlap no better one much, and their scores."""
+    def scan(self, image: Tensor, least: float) -> tuple[Tensor, Tensor]:
+        """Windows (Tensor[N, 4]) that score over ``least`` and overlap no better one much, and their scores."""
         pixels = (255 * image[None]).round_().to(torch.uint8, memory_format=torch.channels_last)  # resizes fastest
-        levels = [self._scan_level(pixels, scale) for scale in scales]
+        levels = [self._scan_level(pixels, scale) for scale in _SCALES]
         boxes, scores = (torch.cat(parts) for parts in zip(*levels, strict=True))
-        order = scores.argsort(descending=True, stable=True)
-        order = order[scores[order] > 0.7 * threshold]
-        boxes = boxes[order]
-        boxes = boxes[_unsuppressed(iou(boxes[:, None], boxes) > 0.5)][: 2 * _CANDIDATES]
-        if not len(boxes):
-            return boxes, scores[:0]
-        boxes, scores = self._refine(image, boxes)
-        scores, order = scores.sort(descending=True, stable=True)
-        boxes = boxes[order]
-        kept = _unsuppressed(iom(boxes[:, None], boxes) > 0.5) & (scores > threshold)
+        promising = scores > _COARSE * least
+        boxes, scores = boxes[promising], scores[promising]
+        if len(boxes):
+            boxes, scores = self._refine(image, boxes[nms(boxes, scores, REPEAT_IOU)[: 2 * _CANDIDATES]])
+        kept = nms(boxes, scores, SAME_OBJECT)
+        kept = kept[scores[kept] > least]
         return boxes[kept], scores[kept]
 
     def _scan_level(self, pixels: Tensor, scale: float) -> tuple[Tensor, Tensor]:
@@ -108,12 +108,3 @@ class Detector:
 
     def _cut(self, image: Tensor, boxes: Tensor) -> Tensor:
         return self.layout.cut(image, centres(boxes), sides(boxes), MARGIN)
-
-
-def _unsuppressed(clashes: Tensor) -> Tensor:
-    """Of boxes in descending order, those that clash with no better box that itself survives."""
-    clashes = clashes.triu(1)
-    kept = ~clashes.any(0)
-    for _ in range(2):
-        kept = ~(clashes & kept[:, None]).any(0)
-    return kept

@@ -1,8 +1,5 @@
 """What DINOv2 says of a place: whether it shows an object of the marked one's kind, and where that object ends."""
 
-from collections import deque
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -12,31 +9,23 @@ from torchtubes.appearance.dino import PATCH, DinoTokens, patch_size
 from torchtubes.discovery.default.blobs import central_blobs, parted_blobs
 from torchtubes.discovery.default.examples import jitter
 from torchtubes.discovery.default.probe import SIDE, close_ups, fine_masks, fit_probe, patches_inside
-from torchtubes.discovery.patches import boxes_at, extent_of, resize
-from torchtubes.ops.boxes import area, box_sums, centres, enlarge, iom, iou, sides
-from torchtubes.ops.images import pixel_grid
+from torchtubes.discovery.patches import boxes_at, extent_of, lie_on, resize
+from torchtubes.ops.boxes import area, centres, enlarge, iou, sides
+from torchtubes.ops.components import component_boxes
 from torchtubes.runtime.precision import run_finite
 
 _CONTEXT = 2.0  # a crop is this many times its object
 _THINNEST = 0.35  # a crop's shorter side over its longer
 _CROPS = 6
 _PATCHES_ON_OBJECT, _FRAME_PATCHES = 16, (300, 1400)
-_KIND_SHRINKAGE, _FRAME_SHRINKAGE, _INSTANCE_SHRINKAGE = 3.0, 10.0, 20.0  # times the tokens' mean variance
+_KIND_SHRINKAGE, _FRAME_SHRINKAGE = 3.0, 10.0  # times the tokens' mean variance
 _PLAINLY_OTHER = 0.2  # a patch of the frame that scores more may show a look-alike, and is no negative
 _PROMISING = 0.45
-_MIN_SCORE = 0.8  # of the threshold: the score that a look-alike needs
+_ZOOM = 4  # blobs are read at this many points a patch
+_AREAS = 0.2, 5.0  # of a blob's box, over the marked one's
+_PLACES = 32  # that get a close-up in one frame
 _SETTLED = 0.7  # IoU of two close-ups in a row
-_MAX_CLOSE_UPS = 5
-_SEED = 0.7  # of the marked size. Growing from within an object takes in fewer neighbours than shrinking to it
-_REFUSALS = 32  # places that are remembered, and not looked at again
-
-
-class CloseUp(NamedTuple):
-    """What the crops round N boxes show."""
-
-    boxes: Tensor  # [N, 4]: of the object at the centre of each
-    closed: Tensor  # [N, 4]: whether it ends within the crop on that side
-    scores: Tensor  # [N]: 1 for the marked object, 0 for its surroundings
+_MIN_SCORE = 0.8  # of the threshold: the score that a look-alike needs
 
 
 class KindProbes:
@@ -47,7 +36,6 @@ class KindProbes:
         windows = _windows(torch.cat([box[None], jitter(box, _CROPS - 1, 0.15, 0.25, generator)]))
         crops, inside = close_ups(image, windows), patches_inside(box, windows)
         crops[1::2], inside[1::2] = crops[1::2].flip(-1), inside[1::2].flip(-1)
-        self.refused: deque[Tensor] = deque(maxlen=_REFUSALS)
         self._fit_crops(self._tokens(crops).flatten(0, 1), inside.flatten())
 
         height, width = image.shape[1:]
@@ -56,64 +44,31 @@ class KindProbes:
         self.grid = self.frame_size[0] // PATCH, self.frame_size[1] // PATCH
         self._fit_frames(image, box)
 
-    def read(self, image: Tensor, boxes: Tensor) -> CloseUp:
+    def find(self, image: Tensor, taken: Tensor) -> tuple[Tensor, Tensor]:
+        """The objects of the kind apart from the boxes ``taken``, and scores to be compared with the threshold."""
+        survey = self.of_frames(self._frame_tokens(image)).view(1, 1, *self.grid)
+        bright = F.interpolate(survey, scale_factor=float(_ZOOM), mode="bicubic")[0] > _PROMISING
+        boxes = component_boxes(bright, bright, _ZOOM**2)[0] * (extent_of(image) / extent_of(bright)).repeat(2)
+        areas = area(boxes) / self.size.prod()
+        order = areas.log().abs().argsort(stable=True)
+        usable = (areas > _AREAS[0]) & (areas < _AREAS[1]) & ~lie_on(boxes, taken)
+        places = boxes[order[usable[order]][:_PLACES]]
+        if not len(places):
+            return places, places[:, 0]
+        boxes, closed, scores = self._read(image, places)
+        if (again := (scores > _PROMISING) & ~(closed & (iou(boxes, places) > _SETTLED))).any():
+            boxes[again], closed[again], scores[again] = self._read(image, boxes[again])
+        whole = closed & ~lie_on(boxes, taken)
+        return boxes[whole], scores[whole] / _MIN_SCORE
+
+    def _read(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The object in the middle of a close-up of each box, whether it ends there, and its score, up to about 1."""
         windows = _windows(boxes)
-        tokens = self._tokens(close_ups(image, windows))
-        own, core, near = (patches_inside(enlarge(boxes, size), windows).flatten(1) for size in (1, 0.8, 1.5))
-        kind = self.of_crops(tokens)
-        scores = (kind * own).topk(SIDE).values.mean(1, keepdim=True)
-        kind = kind / scores.clamp(min=0.3)
-        # Neighbours of the same kind light up too, so the middle of each crop is also told from its own rim.
-        likely = kind.clamp(0, 1)
-        instance = fit_probe(tokens, core * likely.square(), 1 - near + (1 - likely).square(), _INSTANCE_SHRINKAGE)
-        blobs = central_blobs(
-            parted_blobs(fine_masks((kind + instance(tokens)) / 2, 0.5, windows, image)), windows, boxes
-        )
-        return CloseUp(blobs.boxes, blobs.closed, scores[:, 0] / self.own_score)
-
-    def survey(self, image: Tensor) -> Tensor:
-        """How much each patch of the frame shows the kind, as Tensor[1, 1, h, w]."""
-        return self.of_frames(self._frame_tokens(image)).view(1, 1, *self.grid)
-
-    def find(self, image: Tensor, survey: Tensor, taken: Tensor, limit: int, threshold: float) -> tuple[Tensor, Tensor]:
-        """Reads up to ``limit`` bright places of ``survey`` outside ``taken``. Returns objects and their scores."""
-        scale = (extent_of(image) / extent_of(survey)).repeat(2)
-        points = pixel_grid(survey).flatten(1).T + 0.5
-        places = boxes_at(points * scale[:2], _SEED * self.size.expand_as(points))
-        cores = enlarge(places, 0.6) / scale
-        means = box_sums(survey.clamp(0, 1), cores[None])[0, :, 0] / area(cores)
-        # Peaks go first. The other places are for objects in a crowd, which share a peak.
-        peaks = means == F.max_pool2d(means.view_as(survey), 3, 1, 1).flatten()
-        order = (means + peaks).argsort(descending=True, stable=True)
-        places = places[order[means[order] > _PROMISING]]
-
-        found, scores = [taken[:0]], [means[:0]]
-        for _ in range(limit):
-            known = torch.cat([taken, *found, *self.refused])
-            places = places[~(iom(enlarge(places, 0.5)[:, None], known) > 0.5).any(1)]
-            if not len(places):
-                break
-            place, places = places[:1], places[1:]
-            if (close_up := self._settle(image, place)) is None or close_up.scores < _MIN_SCORE * threshold:
-                self.refused.append(enlarge(place, 0.7))
-            elif not (iom(close_up.boxes, torch.cat(found)) > 0.5).any():
-                found.append(close_up.boxes)
-                scores.append(close_up.scores)
-        return torch.cat(found), torch.cat(scores)
-
-    def vouch(self, image: Tensor, boxes: Tensor) -> Tensor:
-        """Whether each of ``boxes``, which were found by other means, holds anything of the kind."""
-        return self.read(image, boxes).scores > _PROMISING if len(boxes) else boxes[:, 0].bool()
-
-    def _settle(self, image: Tensor, box: Tensor) -> CloseUp | None:
-        for _ in range(_MAX_CLOSE_UPS):
-            close_up = self.read(image, box)
-            if close_up.scores < _PROMISING:
-                break
-            if close_up.closed.all() & (iou(close_up.boxes, box) > _SETTLED):
-                return close_up
-            box = close_up.boxes
-        return None
+        kind = self.of_crops(self._tokens(close_ups(image, windows)))
+        scores = (kind * patches_inside(boxes, windows).flatten(1)).topk(SIDE).values.mean(1, keepdim=True)
+        masks = fine_masks(kind / scores.clamp(min=0.3), 0.5, windows, image)
+        blobs = central_blobs(parted_blobs(masks), windows, boxes)
+        return blobs.boxes, blobs.closed.all(1), scores[:, 0] / self.own_score
 
     def _fit_crops(self, tokens: Tensor, inside: Tensor) -> None:
         positive, negative = inside.square(), (1 - inside).square()
