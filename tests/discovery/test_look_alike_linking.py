@@ -56,3 +56,10 @@ def test_a_weak_track_is_not_kept_and_leaves_no_mark_on_later_shots():
     assert add_shot(findings, []) == first
     (later,) = add_shot(findings, [walker(150, whole)]).keys() - first
     assert later not in findings.rejections
+
+
+def test_what_stays_in_one_place_needs_a_higher_score_than_what_moves():
+    findings, moving = Findings(), walker(150, range(LENGTH), 0.74) | walker(150, [30], 0.9)
+    still = {frame: [20, 250, 40, 270, row[4]] for frame, row in moving.items()}
+    frames = add_shot(findings, [moving, still], walker(50, range(LENGTH)))
+    assert [row in findings.rejections for row in frames] == [False, False, True]

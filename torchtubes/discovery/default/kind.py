@@ -10,7 +10,7 @@ from torchtubes.discovery.default.blobs import central_blobs, parted_blobs
 from torchtubes.discovery.default.examples import jitter
 from torchtubes.discovery.default.probe import SIDE, close_ups, fine_masks, fit_probe, patches_inside
 from torchtubes.discovery.patches import boxes_at, extent_of, lie_on, resize
-from torchtubes.ops.boxes import area, centres, enlarge, iou, sides
+from torchtubes.ops.boxes import area, box_sums, centres, enlarge, iou, sides
 from torchtubes.ops.components import component_boxes
 from torchtubes.runtime.precision import run_finite
 
@@ -22,7 +22,7 @@ _KIND_SHRINKAGE, _FRAME_SHRINKAGE = 3.0, 10.0  # times the tokens' mean variance
 _PLAINLY_OTHER = 0.2  # a patch of the frame that scores more may show a look-alike, and is no negative
 _PROMISING = 0.45
 _ZOOM = 4  # blobs are read at this many points a patch
-_AREAS = 0.2, 5.0  # of a blob's box, over the marked one's
+_AREAS = 0.2, 5.0  # of a box, over the marked one's
 _PLACES = 32  # that get a close-up in one frame
 _SETTLED = 0.7  # IoU of two close-ups in a row
 _MIN_SCORE = 0.8  # of the threshold: the score that a look-alike needs
@@ -44,22 +44,27 @@ class KindProbes:
         self.grid = self.frame_size[0] // PATCH, self.frame_size[1] // PATCH
         self._fit_frames(image, box)
 
-    def find(self, image: Tensor, taken: Tensor) -> tuple[Tensor, Tensor]:
+    def survey(self, image: Tensor) -> Tensor:
+        """How much each patch of the frame shows the kind, as Tensor[1, 1, h, w]."""
+        return self.of_frames(self._frame_tokens(image)).view(1, 1, *self.grid)
+
+    def find(self, image: Tensor, survey: Tensor, taken: Tensor) -> tuple[Tensor, Tensor]:
         """The objects of the kind apart from the boxes ``taken``, and scores to be compared with the threshold."""
-        survey = self.of_frames(self._frame_tokens(image)).view(1, 1, *self.grid)
         bright = F.interpolate(survey, scale_factor=float(_ZOOM), mode="bicubic")[0] > _PROMISING
         boxes = component_boxes(bright, bright, _ZOOM**2)[0] * (extent_of(image) / extent_of(bright)).repeat(2)
-        areas = area(boxes) / self.size.prod()
-        order = areas.log().abs().argsort(stable=True)
-        usable = (areas > _AREAS[0]) & (areas < _AREAS[1]) & ~lie_on(boxes, taken)
-        places = boxes[order[usable[order]][:_PLACES]]
+        boxes = boxes[self._is_plausible(boxes, taken)]
+        places = boxes[(area(boxes) / self.size.prod()).log().abs().argsort(stable=True)[:_PLACES]]
         if not len(places):
             return places, places[:, 0]
         boxes, closed, scores = self._read(image, places)
         if (again := (scores > _PROMISING) & ~(closed & (iou(boxes, places) > _SETTLED))).any():
             boxes[again], closed[again], scores[again] = self._read(image, boxes[again])
-        whole = closed & ~lie_on(boxes, taken)
+        whole = closed & self._is_plausible(boxes, taken)
         return boxes[whole], scores[whole] / _MIN_SCORE
+
+    def _is_plausible(self, boxes: Tensor, taken: Tensor) -> Tensor:
+        areas = area(boxes) / self.size.prod()
+        return (areas > _AREAS[0]) & (areas < _AREAS[1]) & ~lie_on(boxes, taken)
 
     def _read(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The object in the middle of a close-up of each box, whether it ends there, and its score, up to about 1."""
@@ -90,6 +95,12 @@ class KindProbes:
 
     def _tokens(self, pictures: Tensor) -> Tensor:
         return rearrange(run_finite(self.dino, "DINOv2", 255 * pictures), "n c h w -> n (h w) c")
+
+
+def bears_out(survey: Tensor, image: Tensor, boxes: Tensor) -> Tensor:
+    """Whether the middle of each of ``boxes``, which were found by other means, shows anything of the kind."""
+    cores = enlarge(boxes, 0.6) * (extent_of(survey) / extent_of(image)).repeat(2)
+    return box_sums(survey.clamp(0, 1), cores[None])[0, :, 0] > _PLAINLY_OTHER * area(cores)
 
 
 def _windows(boxes: Tensor) -> Tensor:

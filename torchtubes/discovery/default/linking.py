@@ -8,7 +8,7 @@ from torch import Tensor
 from torchtubes.discovery.findings import LEFT, LOST, Findings
 from torchtubes.discovery.pruning import find_strays
 from torchtubes.discovery.settings import DiscoverySettings
-from torchtubes.ops.boxes import enlarge
+from torchtubes.ops.boxes import area, centres, enlarge
 from torchtubes.ops.components import group_ranks
 from torchtubes.sparse import SparseBoxes, best_of_each, fill_gaps
 from torchtubes.tracking.association import Detections, Linker, study_shot
@@ -17,7 +17,8 @@ from torchtubes.tracking.links import EVEN_COST, USUAL_MAX_GAP
 from torchtubes.tracking.tracks import row_means
 from torchtubes.tubes import VideoInfo
 
-LINKED, _KEPT = 0.75, 0.85  # of the threshold: the score of a box that is linked, and the mean of a kept tube
+LINKED, _KEPT = 0.75, 0.85  # of the threshold: the score of a box that is linked, and the mean of a tube that moves
+_STAYS = 0.5  # of its size: the mean distance of a tube from its own middle
 _MIN_SIGHTINGS = 3
 _MAX_FILLED = 12  # frames. An object that is unseen for longer is hidden
 _AT_EDGE = 2.0  # times a tube's last box: if that reaches out of the frame, its object has left
@@ -39,10 +40,8 @@ def add_look_alikes(
     frames = marked.rows.new_tensor(sorted(shot.numbers))
     marked = replace(marked, columns=torch.searchsorted(frames, marked.columns))
     seen = _link(shot, frames, marked, findings.endings[0])
-    sightings = seen.rows.bincount()
-    scores = row_means(seen.box_scores, seen.rows, len(sightings))
+    scores, weak = _judge(seen, settings.threshold, len(shot.detected))
     best = torch.zeros_like(scores).scatter_reduce(0, seen.rows, seen.box_scores, "amax")
-    weak = (scores < _KEPT * settings.threshold) | (sightings < min(_MIN_SIGHTINGS, len(shot.detected)))
     seen = seen[best[seen.rows] > settings.threshold]
     boxes = SparseBoxes.concatenate([seen, fill_gaps(seen, frames, seen.columns.diff() <= _MAX_FILLED)])
     if len(marked):  # the follower's boxes take the place of the tracker's
@@ -94,6 +93,16 @@ def _link(shot: Sightings, frames: Tensor, marked: SparseBoxes, endings: dict[in
                 rows = rows.where(~(joined & beyond), rows.max() + 1)
         seen = replace(seen, rows=rows)
     return seen[seen.rows.argsort(stable=True)]
+
+
+def _judge(seen: SparseBoxes, threshold: float, searches: int) -> tuple[Tensor, Tensor]:
+    """Each track's mean score, and whether it is too weak or brief to keep."""
+    rows, sightings, places = seen.rows, seen.rows.bincount(), centres(seen.boxes)
+    scores = row_means(seen.box_scores, rows, len(sightings))
+    offsets = (places - row_means(places, rows, len(scores))[rows]).norm(dim=1) / area(seen.boxes).sqrt()
+    # Scenery that is mistaken for an object stays where it is.
+    needed = threshold * torch.where(row_means(offsets, rows, len(scores)) < _STAYS, 1, _KEPT)
+    return scores, (scores < needed) | (sightings < min(_MIN_SIGHTINGS, searches))
 
 
 def _note_endings(findings: Findings, boxes: SparseBoxes, marked: SparseBoxes, length: int, video: VideoInfo) -> None:

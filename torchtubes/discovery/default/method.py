@@ -14,7 +14,7 @@ from torchtubes.discovery.default.detector import SAME_OBJECT, Detector
 from torchtubes.discovery.default.examples import Example, draw_example
 from torchtubes.discovery.default.features import Layout
 from torchtubes.discovery.default.follower import Follower
-from torchtubes.discovery.default.kind import KindProbes
+from torchtubes.discovery.default.kind import KindProbes, bears_out
 from torchtubes.discovery.default.linking import LINKED, Sightings, add_look_alikes
 from torchtubes.discovery.default.outline import enclose_foreground
 from torchtubes.discovery.default.propagation import Propagator
@@ -34,7 +34,7 @@ _STUDIED_BLOCKS = 4
 _RECENT_EXAMPLES = 16
 _RETRAIN_BLOCKS = 4
 _SEARCH_STEP = 3  # frames
-_SURVEY_STEP = 4  # searches between those that DINOv2 joins, while it adds nothing
+_SURVEY_STEP = 4  # searches between those that DINOv2 joins, while it changes nothing
 
 
 class DefaultMethod:
@@ -54,7 +54,7 @@ class DefaultMethod:
         self.findings, self.marked_shot = Findings(), Sightings()
         self.probes: KindProbes | None = None
         self.propagator: Propagator | None = None
-        self.dino_adds = False
+        self.dino_matters = False
 
     def follow(self, shot: Shot, direction: int) -> None:
         """Follows the marked object from the first frame of ``shot``, and detects its look-alikes on the way."""
@@ -149,7 +149,7 @@ class DefaultMethod:
         sightings.numbers += [view.number for view in block]
         for view in block[::-_SEARCH_STEP][::-1]:
             own = marked[view.number][None] if view.number in marked else self.box.new_empty(0, 5)
-            survey = self.dino_adds or len(sightings.detected) % _SURVEY_STEP == 0
+            survey = self.dino_matters or len(sightings.detected) % _SURVEY_STEP == 0
             boxes, scores = self._detect(view, own[:, :4], survey=survey)
             rows = torch.cat([own, torch.cat([boxes, scores[:, None]], 1)])
             colours = box_colours(view.frame[None], rows[None, :, :4])[0]
@@ -157,7 +157,7 @@ class DefaultMethod:
         return boxes, scores
 
     def _detect(self, view: View, marked: Tensor, *, survey: bool) -> tuple[Tensor, Tensor]:
-        """Boxes other than the ``marked`` ones, and their scores. DINOv2 adds objects of other colours and poses."""
+        """Boxes other than the ``marked`` ones, and their scores. DINOv2 checks them, and adds other poses."""
         image, threshold = view.image(), self.settings.threshold
         boxes, scores = self.detector.scan(image, LINKED * threshold)
         apart = ~lie_on(boxes, marked)
@@ -165,11 +165,13 @@ class DefaultMethod:
         boxes = enclose_foreground(view, boxes, self.layout) if len(boxes) else boxes
         if self.probes is None or not survey:
             return boxes, scores
+        kind = self.probes.survey(image)
+        real = bears_out(kind, image, boxes)
         # The detector's sure boxes are tighter than DINOv2's, and its unsure ones are often parts.
-        added, added_scores = self.probes.find(image, torch.cat([marked, boxes[scores > threshold]]))
+        added, added_scores = self.probes.find(image, kind, torch.cat([marked, boxes[real & (scores > threshold)]]))
         kept = nms(added, added_scores, SAME_OBJECT)
         kept = kept[added_scores[kept] > LINKED * threshold]
-        self.dino_adds, apart = len(kept) > 0, ~lie_on(boxes, added[kept])
+        self.dino_matters, apart = len(kept) > 0 or not real.all(), real & ~lie_on(boxes, added[kept])
         return torch.cat([boxes[apart], added[kept]]), torch.cat([scores[apart], added_scores[kept]])
 
 
