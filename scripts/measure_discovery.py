@@ -66,16 +66,6 @@ def crowd(data: Path, preset: str, seed: int) -> None:
     )
 
 
-def others(data: Path, preset: str, seed: int) -> None:
-    """Every look-alike of the first true object, on clips of other kinds."""
-    for name, least in (("animals/flies-three", 0.4), ("animals/zebrafish-larvae", 0.4), ("field/kitti-17", 0.5)):
-        truth = read_truth(data / f"{name}.txt")
-        box = truth.boxes[truth.visible[:, 0], 0][0]
-        tubes = torchtubes.discover(data / f"{name}.mp4", box, preset=preset, prune=False, seed=seed)
-        scores = score_tubes(tubes, truth, iou=least, every_frame=True)
-        print(f"{name}: F1 {scores.f1:.3f}, IDF1 {scores.idf1:.3f}")
-
-
 def single(data: Path, preset: str, seed: int) -> None:
     """The marked object alone, from its true first box."""
     _mean_overlap(
@@ -108,7 +98,7 @@ def _csrt(frames: Tensor, box: Tensor) -> Tensor:
     return torch.tensor([box.tolist(), *([x, y, x + width, y + height] for x, y, width, height in found)])
 
 
-FIGURES = {figure.__name__: figure for figure in (tracking, player, crowd, others, single)}
+FIGURES = {figure.__name__: figure for figure in (tracking, player, crowd, single)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
