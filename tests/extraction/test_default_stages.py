@@ -20,7 +20,7 @@ from torchtubes.extraction.default.saliency import motion_saliency
 from torchtubes.extraction.default.scoring import log_odds, score_terms
 from torchtubes.extraction.default.shadows import light_ratios, shade_bins, sharply_outlined, without_cast_shadows
 from torchtubes.extraction.default.sharpening import sharpen
-from torchtubes.extraction.default.tracks import Tracks, smooth_boxes, visible_frames
+from torchtubes.extraction.default.tracks import WindowTracks, smooth_boxes, visible_frames
 from torchtubes.motion.compensation import half_size_colours, measure_motion
 from torchtubes.ops.boxes import shift
 from torchtubes.ops.images import box_blur
@@ -49,7 +49,7 @@ def tracks_of(starts, steps, length, known=None):
     steps = torch.tensor(steps).float()
     boxes = shift(torch.tensor(starts).float()[:, None], steps[:, None] * torch.arange(length)[:, None])
     known = torch.ones(boxes.shape[:2], dtype=torch.bool) if known is None else known
-    return Tracks(boxes, known, 0.8 * known, torch.cat([steps, -steps], 1)[:, None].expand_as(boxes))
+    return WindowTracks(boxes, known, 0.8 * known, torch.cat([steps, -steps], 1)[:, None].expand_as(boxes))
 
 
 @pytest.mark.parametrize("fill", ["black", "blurred", "none"])

@@ -6,7 +6,7 @@ from einops import rearrange
 from torch import Tensor
 
 from torchtubes.extraction.default.evidence import Evidence
-from torchtubes.extraction.default.tracks import Sightings, Tracks
+from torchtubes.extraction.default.tracks import Sightings, WindowTracks
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.ops.boxes import area, centres, clip, iom, shift, sides, take
 from torchtubes.ops.components import pad_groups
@@ -29,11 +29,11 @@ def with_previous(sightings: Sightings, previous: WindowTubes, length: int) -> S
     moves = centres(previous.boxes).diff(dim=1, prepend=centres(previous.boxes[:, :1]))
     moves = moves * (previous.visible & previous.visible.roll(1, 1))[..., None]
     quality = _CARRIED_QUALITY * previous.scores[:, None].expand_as(previous.visible)
-    carried = Tracks(previous.boxes, previous.visible, quality, torch.cat([moves, -moves], 2))
+    carried = WindowTracks(previous.boxes, previous.visible, quality, torch.cat([moves, -moves], 2))
     return _merge(sightings, carried.sightings(), length)
 
 
-def hold_resting(tracks: Tracks, sure: Tensor, frames: Tensor, evidence: Evidence, chunk: int) -> Sightings:
+def hold_resting(tracks: WindowTracks, sure: Tensor, frames: Tensor, evidence: Evidence, chunk: int) -> Sightings:
     """The tracks' sightings, with the ``sure`` ones (Tensor[K]) carried on along the flow while they look the same."""
     assert evidence.flows is not None
     resting, others = tracks.select(sure), tracks.select(~sure).sightings()
@@ -52,7 +52,7 @@ def hold_resting(tracks: Tracks, sure: Tensor, frames: Tensor, evidence: Evidenc
     held = after | before
 
     moves = F.pad(centres(followed).diff(dim=1), (0, 0, 0, 1))
-    resting = Tracks(
+    resting = WindowTracks(
         torch.where(held[..., None], followed, resting.boxes),
         resting.known | held,
         torch.where(held, _HELD_QUALITY * typical, resting.quality),
@@ -70,7 +70,7 @@ def _merge(first: Sightings, second: Sightings, length: int) -> Sightings:
     return Sightings(*(part[order] for part in merged))
 
 
-def _follow_flow(tracks: Tracks, first: Tensor, last: Tensor, flows: Tensor) -> Tensor:
+def _follow_flow(tracks: WindowTracks, first: Tensor, last: Tensor, flows: Tensor) -> Tensor:
     """A box in every frame (Tensor[K, T, 4]): interpolated from ``first`` to ``last``, and moved by the flow beyond."""
     boxes, _ = interpolate(tracks.boxes, tracks.known)
     length = boxes.shape[1]

@@ -20,7 +20,7 @@ from torchtubes.extraction.default.moving_camera import flow_evidence
 from torchtubes.extraction.default.scoring import box_scores, log_odds, score_terms
 from torchtubes.extraction.default.settings import DefaultSettings
 from torchtubes.extraction.default.specks import with_specks
-from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, smooth_boxes, visible_frames
+from torchtubes.extraction.default.tracks import Sightings, WindowTracks, link_tracks, smooth_boxes, visible_frames
 from torchtubes.extraction.default.witnesses import hear_witnesses
 from torchtubes.ops.boxes import iom
 from torchtubes.runtime.stages import stage
@@ -37,7 +37,7 @@ class Testimony(NamedTuple):
 
     evidence: Evidence
     candidates: Candidates
-    tracks: Tracks
+    tracks: WindowTracks
     boxes: Tensor  # [K, T, 4], smoothed
     visible: Tensor  # [K, T]
     terms: dict[str, Tensor]
@@ -55,7 +55,7 @@ class DefaultMethod(Method):
         *,
         witnesses: Witnesses = hear_witnesses,
         candidates: Callable[[Evidence, int, DefaultSettings], Candidates] = find_candidates,
-        linking: Callable[[Sightings, Window, Evidence, int, DefaultSettings], Tracks] = link_tracks,
+        linking: Callable[[Sightings, Window, Evidence, int, DefaultSettings], WindowTracks] = link_tracks,
         scoring: Callable[[dict[str, Tensor], str], Tensor] = log_odds,
     ) -> None:
         super().__init__()
@@ -137,7 +137,7 @@ class DefaultMethod(Method):
             ]
 
     def _hear(self, window: Window, evidence: Evidence, previous: WindowTubes, chunk: int) -> Testimony:
-        def link(sightings: Sightings) -> tuple[Tracks, Tensor, dict[str, Tensor]]:
+        def link(sightings: Sightings) -> tuple[WindowTracks, Tensor, dict[str, Tensor]]:
             tracks = self.linking(sightings, window, evidence, chunk, self.settings)
             boxes = smooth_boxes(tracks, evidence)
             return tracks, boxes, score_terms(tracks, boxes, evidence, previous)

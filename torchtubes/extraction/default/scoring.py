@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.overlays import is_overlay
-from torchtubes.extraction.default.tracks import Tracks, box_means
+from torchtubes.extraction.default.tracks import WindowTracks, box_means
 from torchtubes.motion import FLOW_STRIDE
 from torchtubes.motion.camera import camera_flow, project
 from torchtubes.ops.boxes import area, centres, enlarge, iou, sides
@@ -41,7 +41,7 @@ _FOLLOWED = 0.3  # the backdrop's speed past a followed object, as a share of th
 _PATCH = 12  # samples across a box and its surroundings
 
 
-def score_terms(tracks: Tracks, boxes: Tensor, evidence: Evidence, previous: WindowTubes) -> dict[str, Tensor]:
+def score_terms(tracks: WindowTracks, boxes: Tensor, evidence: Evidence, previous: WindowTubes) -> dict[str, Tensor]:
     """What is known of each track, as Tensor[K] each.
 
     Args:
@@ -86,7 +86,7 @@ def weighted_sum(terms: dict[str, Tensor], weights: dict[str, float]) -> Tensor:
     return torch.stack([weight * terms[name] for name, weight in weights.items() if name in terms]).sum(0)
 
 
-def box_scores(tracks: Tracks, odds: Tensor) -> Tensor:
+def box_scores(tracks: WindowTracks, odds: Tensor) -> Tensor:
     """Each box's score (Tensor[K, T]), from its tube's log-odds and its own quality."""
     above = tracks.quality - masked_mean(tracks.quality, tracks.known)[:, None]
     return (odds[:, None] + torch.where(tracks.known, _BOX_WEIGHT * above, _FILLED_BOX)).sigmoid()

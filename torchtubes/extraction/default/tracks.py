@@ -35,26 +35,29 @@ class Sightings(NamedTuple):
     shifts: Tensor  # [D, 4]: the flow to the next frame and to the one before, or zero
 
 
-class Tracks(NamedTuple):
-    """K objects. Entries of the frames in which one is not ``known`` mean nothing."""
+class WindowTracks(NamedTuple):
+    """K objects, with an entry for each frame of a window. Those in which one is not ``known`` mean nothing."""
 
     boxes: Tensor  # [K, T, 4]
     known: Tensor  # [K, T]
     quality: Tensor  # [K, T]
     shifts: Tensor  # [K, T, 4]
 
-    def select(self, mask: Tensor) -> "Tracks":
+    def select(self, mask: Tensor) -> "WindowTracks":
         rows = mask.nonzero()[:, 0]
-        return Tracks(*(part[rows] for part in self))
+        return WindowTracks(*(part[rows] for part in self))
 
     def sightings(self) -> Sightings:
         frames, rows = self.known.T.nonzero().T
         return Sightings(frames, self.boxes[rows, frames], self.quality[rows, frames], self.shifts[rows, frames])
 
 
+Tracks = WindowTracks  # its earlier name, which a ``linking`` stage of one's own may import
+
+
 def link_tracks(
     sightings: Sightings, window: Window, evidence: Evidence, chunk: int, settings: DefaultSettings
-) -> Tracks:
+) -> WindowTracks:
     """Links the sightings, and drops those that stay alone."""
     frames, boxes, quality, shifts = sightings
     # Frames are skipped only while nothing moves, so the ones that are left are the better clock for motion.
@@ -66,7 +69,7 @@ def link_tracks(
     # Those that stay alone land in a first row, which is cut off.
     places, shape = ((linked.cumsum(0) * linked)[labels], frames), (1 + int(linked.sum()), len(window.frames))
     values = (boxes, torch.ones_like(frames, dtype=torch.bool), quality, shifts)
-    return Tracks(*(part.new_zeros(*shape, *part.shape[1:]).index_put(places, part)[1:] for part in values))
+    return WindowTracks(*(part.new_zeros(*shape, *part.shape[1:]).index_put(places, part)[1:] for part in values))
 
 
 def as_detections(sightings: Sightings, window: Window, evidence: Evidence, chunk: int) -> Detections:
@@ -91,7 +94,7 @@ def _colours(sightings: Sightings, pictures: Tensor, evidence: Evidence, chunk: 
     return torch.cat(looks)[sightings.frames, group_ranks(sightings.frames)]
 
 
-def smooth_boxes(tracks: Tracks, evidence: Evidence) -> Tensor:
+def smooth_boxes(tracks: WindowTracks, evidence: Evidence) -> Tensor:
     """Fills each track's gaps, and takes the outliers and jitter out of its edges: Tensor[K, T, 4]."""
     boxes, span = interpolate(tracks.boxes, tracks.known)
     inner = F.pad(span[:, 1:] & span[:, :-1], (1, 0))[..., None]
@@ -120,7 +123,7 @@ def _middle_of(values: Tensor, reach: int) -> Tensor:
     return ranked.gather(0, ((~ranked.isnan()).sum(0, keepdim=True) - 1).clamp(min=0) // 2)[0]
 
 
-def visible_frames(tracks: Tracks, boxes: Tensor, window: Window, evidence: Evidence) -> Tensor:
+def visible_frames(tracks: WindowTracks, boxes: Tensor, window: Window, evidence: Evidence) -> Tensor:
     """Where each track has a box (Tensor[K, T]): also in a gap that is brief, or in which it merged with another."""
     before, after = nearest_known(tracks.known)
     last = len(window.seconds) - 1
