@@ -45,7 +45,7 @@ def main() -> None:
     ]
     clips = {v.stem: read_clip(extractor, v) for v in videos if v.stem not in (*HELD_OUT, *HAS_BYSTANDERS)}
     report(
-        "LOOK_WEIGHTS", {name: clip for name, clip in clips.items() if clip.parts}, ["looked"], ["attention"], OTHERS
+        "LOOK_WEIGHTS", {name: clip for name, clip in clips.items() if clip.parts}, ["unconfirmed"], ["attention"], OTHERS
     )
 
 

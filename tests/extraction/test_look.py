@@ -87,6 +87,15 @@ def test_before_a_fixed_camera_few_frames_judge_the_tubes():
     assert appearance.frames_seen == 2
 
 
+def test_a_speck_that_draws_all_the_attention_costs_the_walkers_nothing():
+    speck, walkers = sliding(16, 104, 16, 16, speed=8), [sliding(8, top, 40, 40, speed=8) for top in (4, 52)]
+    frames = painted((speck, RED), *((walker, BLUE) for walker in walkers))
+    before, after = (extract(frames, [speck, *walkers], stage, "background") for stage in ("none", Colours()))
+    for walker in walkers:
+        old, new = (tubes.scores[overlaps(tubes, walker).argmax()].logit() for tubes in (before, after))
+        assert new > old - 0.1 > 0
+
+
 def test_before_a_fixed_camera_a_faint_body_is_found_by_its_look():
     body = sliding(30, 16, 96, 64)
     frames, head = painted((body, RED)), [sliding(102, 32, 24, 24)]
@@ -100,6 +109,13 @@ def test_what_stays_in_one_place_is_kept_only_if_it_looks_like_what_travels(colo
     walker, sitter = sliding(20, 16, 32, 32), sliding(128, 80, 32, 32)[:1].expand(LENGTH, 4)
     frames = painted((walker, RED), (sitter, colour))
     assert extract(frames, [walker, sitter], Colours(), "background").keep.sum() == kept
+
+
+@pytest.mark.parametrize(("left", "kept"), [(40, False), (0, True)])
+def test_a_blob_that_only_stretches_is_not_kept_unless_the_border_cuts_it(left, kept):
+    blob = sliding(left, 40, 8, 24, speed=4)
+    blob[:, 0] = left
+    assert extract(painted((blob, RED)), [blob], "none", "background").keep.any() == kept
 
 
 def test_what_hardly_moves_and_draws_no_attention_scores_less_for_its_look():

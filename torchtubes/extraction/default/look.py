@@ -24,16 +24,21 @@ _SCENERY_WEIGHT = 2.0  # against 1 for the objects, in the first fit
 _FAR_WEIGHT = 0.1  # of scenery with no object near it, against 1 amid objects
 _USUAL_LIKENESS = 0.7  # of a true object's foreground
 _PATCHES_TO_JUDGE, _PATCHES_TO_OUTLINE = 2.0, 4.0  # across an object
-_CLEAR_TRAVEL = 2.0  # in its own sizes. Under 1, a tube may only have changed its shape
+_CLEAR_TRAVEL = 2.0  # in its own sizes. Under 1, a tube has not left its first place
 _COARSE = 4  # pixels of the maps that are summed in boxes
+_LEAST_MASS = 1e-4  # patches. Less is lost in the rounding of summed maps
 _TINY = 1e-12
 
 
-class Look(NamedTuple):
-    keys: Tensor  # [F]: the key frames' places in the window, from its first frame to its last
-    likeness: Tensor  # [F, 1, h, w]: about 1 on what looks like the objects, and 0 on scenery
+class KeyFrames(NamedTuple):
+    places: Tensor  # [F]: in the window, from its first frame to its last
+    tokens: Tensor  # [F, C, h, w]
     attended: Tensor  # [F, 1, h, w], in 0..1
-    seed_score: Tensor  # []: that of the best tube that it was learned from
+
+
+class Look(NamedTuple):
+    keys: Tensor  # [F]: the key frames' places
+    likeness: Tensor  # [F, 1, h, w]: about 1 on what looks like the objects, and 0 on scenery
 
 
 def key_frames(length: int, to_carry: bool, device: torch.device) -> Tensor:
@@ -42,37 +47,42 @@ def key_frames(length: int, to_carry: bool, device: torch.device) -> Tensor:
     return torch.linspace(0, length - 1, count, device=device).round().long()
 
 
-def learn_look(
-    frames: Tensor, keys: Tensor, evidence: list[Evidence], tubes: list[WindowTubes], stages: Stages
-) -> Look:
+def describe_frames(frames: Tensor, places: Tensor, stages: Stages) -> KeyFrames:
+    assert stages.appearance is not None
+    tokens, attention = map_chunks(stages.appearance, min(stages.chunk, _MAX_CHUNK), frames[places])
+    return KeyFrames(places, tokens, attention.square() / (attention.square() + _CLEAR_ATTENTION**2))
+
+
+def learn_look(keys: KeyFrames, evidence: list[Evidence], tubes: list[WindowTubes]) -> Look:
     """Fits a linear probe to the key frames' tokens. Its objects are the patches that move and draw attention.
 
     Scenery, spray and reflections may move, and a signpost draws attention, but few things other than objects do both.
     """
-    assert stages.appearance is not None
-    tokens, attention = map_chunks(stages.appearance, min(stages.chunk, _MAX_CHUNK), frames[keys])
-    attended = attention.square() / (attention.square() + _CLEAR_ATTENTION**2)
-    seeds = torch.stack([_seeds(*pair, keys, attended) for pair in zip(evidence, tubes, strict=True)]).sum(0)
-    first = _ridge(tokens, _shares(seeds * attended**1.5), _SCENERY_WEIGHT * _shares(1 - attended))
+    places, tokens, attended = keys
+
+    def seeds(emphasis: Tensor) -> Tensor:
+        return torch.stack([_seeds(*pair, places, emphasis) for pair in zip(evidence, tubes, strict=True)]).sum(0)
+
+    first = _ridge(tokens, _shares(seeds(attended**1.5)), _SCENERY_WEIGHT * _shares(1 - attended))
 
     # Attention favours heads and wheels. The second fit takes in the whole body, and tells it from what is beside it.
     label = (2 * first - 0.5).clamp(0, 1)
     scenery = (1 - label).square() * (box_blur(label, 2) + _FAR_WEIGHT)
-    likeness = _ridge(tokens, _shares(seeds * label), _shares(scenery))
-    return Look(keys, likeness, attended, torch.cat([part.scores for part in tubes]).max())
+    return Look(places, _ridge(tokens, _shares(seeds(torch.ones_like(label)) * label), _shares(scenery)))
 
 
-def _seeds(evidence: Evidence, tubes: WindowTubes, keys: Tensor, attended: Tensor) -> Tensor:
-    """The foreground in the tubes' boxes (Tensor[F, 1, h, w]), weighted by their scores and attention."""
-    (height, width), (rows, columns) = evidence.frame_size, attended.shape[2:]
-    foreground = F.interpolate(evidence.probability[keys], (rows, columns), mode="area") + _ANY_PIXEL
+def _seeds(evidence: Evidence, tubes: WindowTubes, keys: Tensor, emphasis: Tensor) -> Tensor:
+    """Spreads each box's weight over its foreground by ``emphasis`` (Tensor[F, 1, h, w]).
+
+    Only its size and its tube's score set that weight, so what draws all the attention cannot drown out other objects.
+    """
+    (height, width), (rows, columns) = evidence.frame_size, emphasis.shape[2:]
+    foreground = emphasis * (F.interpolate(evidence.probability[keys], (rows, columns), mode="area") + _ANY_PIXEL)
     left, top, right, bottom = tubes.boxes[:, keys].transpose(0, 1).unbind(2)
     x_scale, y_scale = columns / width, rows / height
     boxes = torch.stack([x_scale * left, y_scale * top, x_scale * right, y_scale * bottom], 2)
-    visible = tubes.visible[:, keys].T
-    mass, noticed = (box_sums(torch.cat([foreground, foreground * attended], 1), boxes) * visible[..., None]).unbind(2)
-    trust = (tubes.scores * noticed.sum(0) / mass.sum(0).clamp(min=_TINY)).square()
-    weights = visible * trust * area(boxes).sqrt() / mass.clamp(min=_TINY)  # a large box counts more, but not by area
+    weights = tubes.visible[:, keys].T * tubes.scores.square() * area(boxes).sqrt()  # not by area: small ones count too
+    weights = weights / box_sums(foreground, boxes)[..., 0].clamp(min=_LEAST_MASS)
     down, across = coverage(boxes[..., 1], boxes[..., 3], rows), coverage(boxes[..., 0], boxes[..., 2], columns)
     return foreground * einsum(down * weights[..., None], across, "f k y, f k x -> f y x")[:, None]
 
@@ -93,32 +103,44 @@ def _ridge(tokens: Tensor, objects: Tensor, scenery: Tensor) -> Tensor:
     return (rows @ direction + ones.sum()).view_as(objects)
 
 
-def with_look_terms(
-    terms: dict[str, Tensor], look: Look, boxes: Tensor, visible: Tensor, evidence: Evidence
+def attention_terms(
+    terms: dict[str, Tensor], keys: KeyFrames, boxes: Tensor, visible: Tensor, evidence: Evidence
 ) -> dict[str, Tensor]:
-    """Adds what the key frames say of the foreground in each tube's ``boxes`` (Tensor[K, T, 4]) to its ``terms``."""
-    foreground = F.avg_pool2d(evidence.probability[look.keys], _COARSE // evidence.stride) + _ANY_PIXEL
-    maps = torch.cat([look.likeness.clamp(0, 1), look.attended], 1)
-    maps = foreground * F.interpolate(maps, foreground.shape[2:], mode="bilinear")
-    sums = box_sums(torch.cat([foreground, maps], 1), boxes[:, look.keys].transpose(0, 1) / _COARSE)
-    means = rearrange(sums[..., 1:] / sums[..., :1].clamp(min=_TINY), "f k map -> map k f")
-    seen = visible[:, look.keys]
-    likeness, attention = masked_mean(means, seen)
-    glimpses = seen.sum(1)
-    patch = math.sqrt(math.prod(evidence.frame_size) / math.prod(look.likeness.shape[2:]))
-    patches = masked_mean(area(boxes).sqrt(), visible).clamp(min=1) / patch  # across the object
-    certainty = glimpses / (glimpses + 0.5)
+    """Adds to each tube's ``terms`` how much attention the foreground in its ``boxes`` (Tensor[K, T, 4]) draws."""
+    attention, certainty, _ = _glimpse(keys.attended, keys.places, boxes, visible, evidence)
+    attention, unconfirmed = (certainty * attention).square(), terms["bias"]
+    if evidence.witness == "background":
+        # What crosses a fixed view needs no attention, of which each member of a crowd gets little. What stays gains
+        # nothing by it, as in an empty scene it falls on anything, such as a road marking.
+        travels = (terms["travel"] / math.log(_CLEAR_TRAVEL)).clamp(0, 1)
+        attention, unconfirmed = attention * travels, 1 - travels
+    return terms | {"unconfirmed": unconfirmed, "attention": attention}
+
+
+def likeness_terms(
+    terms: dict[str, Tensor], look: Look, seed_score: Tensor, boxes: Tensor, visible: Tensor, evidence: Evidence
+) -> dict[str, Tensor]:
+    """Adds how like the objects that foreground is. ``seed_score`` is the best that motion alone gave a tube."""
+    likeness, certainty, patches = _glimpse(look.likeness.clamp(0, 1), look.keys, boxes, visible, evidence)
     # Likeness earns nothing, as a lone false tube is like itself. Its lack says little of a speck.
     unlikeness = certainty * (patches / _PATCHES_TO_JUDGE).clamp(max=1) * (_USUAL_LIKENESS - likeness).clamp(min=0)
-    terms = terms | {"unlikeness": unlikeness, "looked": terms["bias"], "attention": (certainty * attention).square()}
-    if evidence.witness == "background":
-        # In an empty scene attention falls on anything, such as a road marking that flickers with the exposure.
-        terms["attention"] = terms["attention"] * (terms["travel"] / math.log(_CLEAR_TRAVEL)).clamp(0, 1)
+    terms = terms | {"unlikeness": unlikeness}
     if "stationary" in terms:  # what looks like the objects that travel is one of them, at rest
-        terms["stationary"] = terms["stationary"] * (
-            1 - (look.seed_score >= KEEP_SCORE) * (likeness / _USUAL_LIKENESS).clamp(max=1)
-        )
+        waived = (seed_score >= KEEP_SCORE) * (likeness / _USUAL_LIKENESS).clamp(max=1)
+        terms["stationary"] = terms["stationary"] * (1 - waived)
     if evidence.witness == "appearance":
         terms["coarseness"] = (_PATCHES_TO_OUTLINE / patches).log().clamp(min=0)
-        terms["seeds"] = look.seed_score.clamp(max=KEEP_SCORE).expand_as(attention)
+        terms["seeds"] = seed_score.clamp(max=KEEP_SCORE).expand_as(likeness)
     return terms
+
+
+def _glimpse(maps: Tensor, keys: Tensor, boxes: Tensor, visible: Tensor, evidence: Evidence) -> tuple[Tensor, ...]:
+    """The key frames' ``maps`` on each tube's foreground: the mean, how certain that is, and the patches across it."""
+    foreground = F.avg_pool2d(evidence.probability[keys], _COARSE // evidence.stride) + _ANY_PIXEL
+    weighted = foreground * F.interpolate(maps, foreground.shape[2:], mode="bilinear")
+    mass, sums = box_sums(torch.cat([foreground, weighted], 1), boxes[:, keys].transpose(0, 1) / _COARSE).unbind(2)
+    seen = visible[:, keys]
+    glimpses = seen.sum(1)
+    patch = math.sqrt(math.prod(evidence.frame_size) / math.prod(maps.shape[2:]))
+    patches = masked_mean(area(boxes).sqrt(), visible).clamp(min=1) / patch
+    return masked_mean((sums / mass.clamp(min=_TINY)).T, seen), glimpses / (glimpses + 0.5), patches

@@ -15,7 +15,7 @@ from torchtubes.extraction.default.duplicates import is_duplicate
 from torchtubes.extraction.default.evidence import Evidence, LastResort
 from torchtubes.extraction.default.explanation import Explanation
 from torchtubes.extraction.default.holding import hold_resting, with_previous
-from torchtubes.extraction.default.look import key_frames, learn_look, with_look_terms
+from torchtubes.extraction.default.look import attention_terms, describe_frames, key_frames, learn_look, likeness_terms
 from torchtubes.extraction.default.moving_camera import flow_evidence
 from torchtubes.extraction.default.scoring import box_scores, log_odds, score_terms
 from torchtubes.extraction.default.settings import DefaultSettings
@@ -124,17 +124,27 @@ class DefaultMethod(Method):
         # A fixed camera has no flow, or flow with a doubt. Its witnesses are the sharper ones, if they find anything.
         if flow is None or flow.doubt is not None:
             flow = None if self._any_reach(heard, KEEP_SCORE) else flow or flow_evidence(window.frames, stages)
+        seed_score = torch.cat([self._tubes(testimony).scores for testimony in heard]).max()
+
+        def attend(said: Testimony) -> Testimony:
+            return said._replace(terms=attention_terms(said.terms, keys, said.boxes, said.visible, said.evidence))
+
+        def compare(said: Testimony) -> Testimony:
+            terms = likeness_terms(said.terms, look, seed_score, said.boxes, said.visible, said.evidence)
+            return said._replace(terms=terms)
+
         with stage("appearance"):
-            keys = key_frames(len(window.frames), flow is not None, window.frames.device)
-            look = learn_look(window.frames, keys, motion, [self._tubes(testimony) for testimony in heard], stages)
+            places = key_frames(len(window.frames), flow is not None, window.frames.device)
+            keys = describe_frames(window.frames, places, stages)
+            heard = [attend(said) for said in heard]
+            look = learn_look(keys, motion, [self._tubes(said) for said in heard])
         if flow is not None:
             evidence = appearance_evidence(window.frames, look, flow, stages.chunk)
-            heard = [*heard, self._hear(window, evidence, previous, stages.chunk)]
+            testimony = self._hear(window, evidence, previous, stages.chunk)
+            with stage("appearance"):
+                heard.append(attend(testimony))
         with stage("appearance"):
-            return [
-                said._replace(terms=with_look_terms(said.terms, look, said.boxes, said.visible, said.evidence))
-                for said in heard
-            ]
+            return [compare(said) for said in heard]
 
     def _hear(self, window: Window, evidence: Evidence, previous: WindowTubes, chunk: int) -> Testimony:
         def link(sightings: Sightings) -> tuple[WindowTracks, Tensor, dict[str, Tensor]]:

@@ -16,7 +16,7 @@ from torchtubes.ops.linking import between_ends, masked_mean
 from torchtubes.streaming.window import WindowTubes
 
 # Log-odds for each unit of a term. Those of background and flow are adjusted from logistic regressions on labelled
-# clips. Too few clips show the other witnesses or a penalty to fit theirs. docs/accuracy.md checks the result.
+# clips. Too few clips show the other witnesses or a penalty to fit theirs. scripts/fit_scores.py checks them all.
 _FLOW = {"quality": 9.8, "sightings": 0.2, "presence": 1.2, "travel": 0.4, "size": 0.45}
 _UNSTEADY = {"gaps": -1.5, "reshaping": -1.5}
 WEIGHTS = {
@@ -26,7 +26,7 @@ WEIGHTS = {
     "appearance": {"bias": -11.6, **_FLOW, "seeds": 4.0, "coarseness": -3.5},
 }
 PENALTIES = {"unlikeness": -4.0, "doubt": -3.0, "weather": -10.0, "overlay": -10.0, "stationary": -6.0}
-LOOK_WEIGHTS = {"looked": -0.54, "attention": 6.35}  # from scripts/fit_scores.py
+LOOK_WEIGHTS = {"unconfirmed": -0.54, "attention": 6.35}
 _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's quality above its tube's mean
 _FILLED_BOX = -1.0  # log-odds of a box in a gap
 
@@ -51,8 +51,7 @@ def score_terms(tracks: WindowTracks, boxes: Tensor, evidence: Evidence, previou
     known = tracks.known
     size = masked_mean(area(boxes).sqrt(), known).clamp(min=1)
     steps = _steps_through_scene(boxes, known, evidence.cameras)
-    way = running_sum(F.pad(steps, (0, 0, 1, 0)), 1)
-    travel = ((way.amax(1) - way.amin(1)).norm(dim=1) / size + _STILL).clamp(max=_FAR)
+    travel = (_pixels_travelled(boxes, steps, *evidence.frame_size) / size + _STILL).clamp(max=_FAR)
     travel = travel.masked_fill(_continues(boxes, known, previous), _FAR)  # one that rests has travelled
     terms = {
         "bias": torch.ones_like(size),
@@ -97,6 +96,18 @@ def _steps_through_scene(boxes: Tensor, known: Tensor, cameras: Tensor) -> Tenso
     span, middles = between_ends(known), centres(boxes)
     carried = rearrange(project(cameras, rearrange(middles[:, :-1], "k t xy -> t xy k")), "t xy k -> k t xy")
     return (middles[:, 1:] - carried) * (span[:, 1:] & span[:, :-1])[..., None]
+
+
+def _pixels_travelled(boxes: Tensor, steps: Tensor, height: int, width: int) -> Tensor:
+    """How far each box gets as a whole (Tensor[K]). A blob that flickers shifts its centre, but not every edge."""
+    middles, halves = running_sum(F.pad(steps, (0, 0, 1, 0)), 1), sides(boxes) / 2
+    ways = torch.stack([middles, middles - halves, middles + halves])  # [3, K, T, 2]
+    centre, *edges = ways.amax(2) - ways.amin(2)
+    # The picture's border holds an edge in place however its object moves.
+    left, top, right, bottom = boxes.unbind(2)
+    cut = (torch.stack([left, top, width - right, height - bottom], 2) < 1).any(1)
+    first, second = torch.cat(edges, 1).masked_fill(cut, torch.inf).chunk(2, 1)
+    return centre.minimum(first).minimum(second).norm(dim=1)
 
 
 def _reshaping(boxes: Tensor, known: Tensor) -> Tensor:
