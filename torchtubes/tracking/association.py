@@ -18,7 +18,7 @@ from torchtubes.runtime.sharing import share
 from torchtubes.sparse import expand_ranges
 from torchtubes.tracking.appearance import whiten
 from torchtubes.tracking.duplicates import PART_OVERLAP
-from torchtubes.tracking.links import END_BOXES, LINK_WEIGHTS, Shot, link_terms, measure_ends
+from torchtubes.tracking.links import END_BOXES, LINK_WEIGHTS, Shot, link_costs, link_terms, measure_ends
 
 _MIN_SPEED_SPREAD, _MAX_SPEED_SPREAD = 0.1, 1.0  # box sizes for each frame
 _FAST_SHARE = 0.9  # of the boxes move less than the speed spread
@@ -71,13 +71,14 @@ def link_detections(
 def study_shot(detections: Detections, max_gap: int | Tensor, speeds_show: bool = False) -> Shot:
     """Learns from a trial how fast this shot's objects go, and which changes of appearance mean nothing."""
     frames, boxes, quality, embeddings, velocities = detections
+    has_flow = torch.full_like(frames, velocities is not None, dtype=torch.bool)
     velocities = torch.zeros_like(boxes[:, :2]) if velocities is None else velocities
     pairs = _trial_links(frames, boxes, velocities)
     spread = boxes.new_full((), _MIN_SPEED_SPREAD) if speeds_show else _speed_spread(*boxes[pairs])
     spreads, max_gaps = spread.expand(len(frames)), torch.zeros_like(frames) + max_gap
     steps = (pairs[1] - pairs[0]) * (iom(*boxes[pairs]) > PART_OVERLAP)
     nested = frames.new_zeros(2, len(frames)).scatter(1, pairs.flip(0), torch.stack([-steps, steps])).T
-    return Shot(frames, boxes, quality, whiten(embeddings, pairs), velocities, spreads, max_gaps, nested)
+    return Shot(frames, boxes, quality, whiten(embeddings, pairs), velocities, has_flow, spreads, max_gaps, nested)
 
 
 def _trial_links(frames: Tensor, boxes: Tensor, velocities: Tensor) -> Tensor:
@@ -146,7 +147,7 @@ class Linker:
         self.following[earlier], self.preceding[later] = later, earlier
 
     def _log_odds(self, terms: dict[str, Tensor]) -> Tensor:
-        return self.max_cost - torch.stack([weight * terms[name] for name, weight in self.weights.items()]).sum(0)
+        return self.max_cost - link_costs(terms, self.weights)
 
     @property
     def _inward(self) -> Tensor:

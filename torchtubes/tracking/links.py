@@ -1,5 +1,6 @@
 """The ends of tracks, and what speaks against linking one to another."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ LINK_WEIGHTS = {
 }
 USUAL_MAX_GAP = 15  # frames
 END_BOXES = 6  # from which an end's size, appearance and velocity are taken
+_NO_OVERLAP_COST = 5.0
 _FAR_BOXES = 18  # among which the last whole one is looked for
 _AROUND = 15  # frames either way
 _WHOLE = 0.8  # of their median area
@@ -44,6 +46,7 @@ class Shot(NamedTuple):
     quality: Tensor  # [D]
     embeddings: Tensor  # [D, C]: whitened
     velocities: Tensor  # [D, 2]: what is expected before any link is made
+    has_flow: Tensor  # [D]: whether flow measured that
     spreads: Tensor  # [D]: how far from that a box may be going, in its own sizes for each frame
     max_gaps: Tensor  # [D]
     nested: Tensor  # [D, 2]: how many places away its part or whole is in the frame before, and in the next, or 0
@@ -54,6 +57,7 @@ class Ends(NamedTuple):
 
     frames: Tensor  # [K]
     max_gaps: Tensor  # [K]
+    has_flow: Tensor  # [K]
     quality: Tensor  # [K]
     clutter: Tensor  # [K]: how many tracks begin around this time
     lengths: Tensor  # [K]: counted up to _FAR_BOXES
@@ -96,6 +100,7 @@ def measure_ends(shot: Shot, tips: Tensor, inward: Tensor, from_whole: Tensor | 
     return Ends(
         frames=shot.frames[rows],
         max_gaps=shot.max_gaps[rows],
+        has_flow=shot.has_flow[rows],
         quality=shot.quality[far % count].mean(1),
         clutter=_births_around(shot.frames, rows, inward),
         lengths=1 + (far.diff() != 0).sum(1),
@@ -165,4 +170,12 @@ def link_terms(ends: Ends, starts: Ends) -> dict[str, Tensor]:
         "quality": torch.minimum(ends.quality, starts.quality),
         # The fewer tracks begin around then, the less is it chance that one does so near the end of another.
         "clutter": (ends.clutter + starts.clutter).log(),
+        "carried": ends.has_flow & (missing == 0),
     }
+
+
+def link_costs(terms: dict[str, Tensor], weights: Mapping[str, float]) -> Tensor:
+    costs = torch.stack([weight * terms[name] for name, weight in weights.items()]).sum(0)
+    # Flow says where a box went in the next frame, however it changed its shape.
+    by_flow = _NO_OVERLAP_COST * (1 - terms["overlap"]) + terms["turn"] / 2
+    return torch.where(terms["carried"], costs.minimum(by_flow), costs)
