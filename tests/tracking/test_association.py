@@ -52,6 +52,15 @@ def test_a_gap_is_crossed_only_by_the_same_look_and_in_time(shade, max_gap, expe
     assert link([walker], max_gap=max_gap) == [expected]
 
 
+@pytest.mark.parametrize(("has_flow", "gap", "tracks"), [(True, 0, 1), (True, 1, 2), (False, 0, 2)])
+def test_flow_carries_a_box_to_the_next_frame_however_it_changes(has_flow, gap, tracks):
+    frames = torch.tensor([0, 1, 2, 3 + gap, 4 + gap, 5 + gap])
+    boxes = torch.tensor([[0.0, 0, 300, 20], [90, 0, 210, 20]]).repeat_interleave(3, 0)
+    shades = torch.tensor([[0.4], [0.6]]).repeat_interleave(3, 0)
+    detections = Detections(frames, boxes, torch.full((6,), 0.5), shades, torch.zeros(6, 2) if has_flow else None)
+    assert len(link_detections(detections, 20, 4.5).unique()) == tracks
+
+
 def test_hundreds_of_objects_each_get_a_track_and_none_get_none():
     objects = [lambda t, n=n: (30 * (n % 20) + t, 30 * (n // 20), 10, 10, 0.5) for n in range(300)]
     assert link(objects, length=4) == [[n] for n in range(300)]
