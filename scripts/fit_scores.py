@@ -44,9 +44,8 @@ def main() -> None:
         if video.stem in NO_OBJECT or (video.parent.name in MATCH_IOU and video.with_suffix(".txt").exists())
     ]
     clips = {v.stem: read_clip(extractor, v) for v in videos if v.stem not in (*HELD_OUT, *HAS_BYSTANDERS)}
-    report(
-        "LOOK_WEIGHTS", {name: clip for name, clip in clips.items() if clip.parts}, ["unconfirmed"], ["attention"], OTHERS
-    )
+    with_tubes = {name: clip for name, clip in clips.items() if clip.parts}
+    report("LOOK_WEIGHTS", with_tubes, ["unconfirmed"], ["attention"], OTHERS)
 
 
 if __name__ == "__main__":

@@ -111,11 +111,13 @@ def test_what_stays_in_one_place_is_kept_only_if_it_looks_like_what_travels(colo
     assert extract(frames, [walker, sitter], Colours(), "background").keep.sum() == kept
 
 
-@pytest.mark.parametrize(("left", "kept"), [(40, False), (0, True)])
-def test_a_blob_that_only_stretches_is_not_kept_unless_the_border_cuts_it(left, kept):
-    blob = sliding(left, 40, 8, 24, speed=4)
-    blob[:, 0] = left
-    assert extract(painted((blob, RED)), [blob], "none", "background").keep.any() == kept
+def test_a_blob_that_only_stretches_scores_less_unless_the_border_cuts_it():
+    def score(left):
+        blob = sliding(left, 40, 8, 24, speed=4)
+        blob[:, 0] = left
+        return extract(painted((blob, RED)), [blob], "none", "background").scores[0]
+
+    assert 0 < score(40).logit() < score(0).logit() - 0.3  # it may be coming nearer, and so is still kept
 
 
 def test_what_hardly_moves_and_draws_no_attention_scores_less_for_its_look():

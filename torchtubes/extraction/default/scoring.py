@@ -99,7 +99,10 @@ def _steps_through_scene(boxes: Tensor, known: Tensor, cameras: Tensor) -> Tenso
 
 
 def _pixels_travelled(boxes: Tensor, steps: Tensor, height: int, width: int) -> Tensor:
-    """How far each box gets as a whole (Tensor[K]). A blob that flickers shifts its centre, but not every edge."""
+    """How far each box gets, as Tensor[K].
+
+    A way on which one edge stays behind counts half: its object may be coming nearer, or may be a blob that flickers.
+    """
     middles, halves = running_sum(F.pad(steps, (0, 0, 1, 0)), 1), sides(boxes) / 2
     ways = torch.stack([middles, middles - halves, middles + halves])  # [3, K, T, 2]
     centre, *edges = ways.amax(2) - ways.amin(2)
@@ -107,7 +110,7 @@ def _pixels_travelled(boxes: Tensor, steps: Tensor, height: int, width: int) -> 
     left, top, right, bottom = boxes.unbind(2)
     cut = (torch.stack([left, top, width - right, height - bottom], 2) < 1).any(1)
     first, second = torch.cat(edges, 1).masked_fill(cut, torch.inf).chunk(2, 1)
-    return centre.minimum(first).minimum(second).norm(dim=1)
+    return (centre + centre.minimum(first).minimum(second)).norm(dim=1) / 2
 
 
 def _reshaping(boxes: Tensor, known: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.fixed_camera import View, find_view, sample_rows
 from torchtubes.extraction.default.scoring import box_scores, score_terms
 from torchtubes.extraction.default.settings import DefaultSettings
-from torchtubes.extraction.default.tracks import Sightings, Tracks, link_tracks, visible_frames
+from torchtubes.extraction.default.tracks import Sightings, WindowTracks, link_tracks, visible_frames
 from torchtubes.motion.camera import project
 from torchtubes.motion.shake import resample
 from torchtubes.motion.stillness import CODEC_NOISE, SPECK_SHARE, cell_change, cell_means, cell_tolerance, exposure
@@ -167,7 +167,7 @@ def _follow(
     return WindowTubes(boxes, visible, box_scores(tracks, odds), odds.sigmoid())
 
 
-def _log_odds(tracks: Tracks, boxes: Tensor, seconds: Tensor, evidence: Evidence) -> Tensor:
+def _log_odds(tracks: WindowTracks, boxes: Tensor, seconds: Tensor, evidence: Evidence) -> Tensor:
     """The weakest point decides. Leaves and digits stay in place, and glints that were linked by chance zigzag."""
     known, path = tracks.known, centres(boxes)
     travel = (path.amax(1) - path.amin(1)).norm(dim=1)
