@@ -1,6 +1,7 @@
 """Prints what each stage of a job asks of a GPU, eagerly, and the least time that this could take here."""
 
 import argparse
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ from torchtubes.learning.flow import train_detector
 from torchtubes.learning.inference import searching
 from torchtubes.learning.inference.detecting import VideoDetector
 from torchtubes.learning.inference.relabelling import relabel
+from torchtubes.learning.training import views
 from torchtubes.learning.training.plan import plan_training
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
 from torchtubes.runtime.precision import set_precision
@@ -102,7 +104,8 @@ def learning(scene: Scene, device: torch.device, options: argparse.Namespace) ->
     """Training, with one step for each view as by default. Then relabelling and `detect`, with what it learned."""
     backbone, segmenter = DinoTokens(load_dino()[0]), load_segmenter(options.segmenter, None)
     settings = LearnSettings(views=options.views, steps=options.views, segmenter=options.segmenter)
-    with TemporaryDirectory() as folder, patch.dict(searching._CHUNK, cpu=searching._CHUNK["cuda"]):
+    chunks = patch.dict(searching._CHUNK, cpu=searching._CHUNK["cuda"])
+    with TemporaryDirectory() as folder, chunks, patch.object(views, "_spare_bytes", lambda _: math.inf):
         video, (stored,) = write_true_result(scene, Path(folder)), list_videos(folder)
         plan, trained = plan_training([stored], settings), []
 

@@ -9,6 +9,7 @@ from small_dino import small_dino
 
 from torchtubes.learning.model.loss import Labels
 from torchtubes.learning.settings import LearnSettings
+from torchtubes.learning.training import views
 from torchtubes.learning.training.fitting import fit_head
 from torchtubes.learning.training.views import Picture, write_view
 from torchtubes.runtime.stages import stage
@@ -89,3 +90,18 @@ def test_a_training_step_reads_nothing_back(device, tmp_path):
     counts = count_stages(work, device, [probe, backbone.mean])
     assert counts["backward"]["flops"] > counts["forward"]["flops"] > 0
     assert counts["total"]["syncs"] == 0
+
+
+def test_views_that_stay_on_the_device_are_those_on_disk(device, tmp_path, monkeypatch):
+    files, rows = [tmp_path / f"{number}.safetensors" for number in range(3)], torch.tensor([2, 0, 2])
+    for number, file in enumerate(files):
+        box = torch.tensor([[8.0, 8, 20 + 10 * number, 48]])
+        labels = Labels(box, torch.ones(1), box[:0], box[:0])
+        write_view(file, Picture(torch.full((3, 56, 56), number).byte(), labels, number == 2), torch.randn(8, 4, 4))
+    expected = views.read_views([files[row] for row in rows], device)
+    monkeypatch.setattr(views, "_spare_bytes", lambda _: 10**9)
+    monkeypatch.setattr(views, "_READ_AT_ONCE", 2)
+    read = views.view_reader(files, device)
+    for file in files:
+        file.unlink()
+    torch.testing.assert_close(read(rows), expected, atol=0, rtol=0, check_stride=True)

@@ -108,6 +108,13 @@ def pad_for_compiler(batch: Tensor, size: int) -> Tensor:
     return batch[torch.arange(size, device=batch.device).clamp(max=len(batch) - 1)].contiguous()
 
 
+def varying(tensor: Tensor, *dims: int) -> Tensor:
+    """Lets one compiled graph serve every length of ``dims``, where padding would cost too much."""
+    if not torch.compiler.is_compiling() and _compiler.get() is not None:
+        torch._dynamo.maybe_mark_dynamic(tensor, dims)
+    return tensor
+
+
 def map_chunks(function: Callable[..., Result], size: int, *batches: Tensor, **constants: Hashable) -> Result:
     """Applies ``function`` to ``size`` rows of ``batches`` at a time, and joins its tensor or tuple of tensors.
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchtubes.appearance.dino import PATCH
 from torchtubes.ops.boxes import take
 from torchtubes.ops.images import pixel_grid
+from torchtubes.runtime.hot import hot, varying
 
 CELL = PATCH // 2  # pixels
 _COARSE_CHANNELS, _FINE_CHANNELS = 64, 32
@@ -48,6 +49,7 @@ class Head(nn.Module):
         self.output.weight.data *= 0.1
         self.output.bias = nn.Parameter(self.output.weight.new_tensor(_FIRST_OUTPUT))
 
+    @hot
     def forward(self, tokens: Tensor, frames: Tensor) -> Cells:
         """Takes Tensor[B, C, H/14, W/14], whose type its layers compute in, and Tensor[B, 3, H, W] in 0..255."""
         with torch.autocast(tokens.device.type, tokens.dtype, enabled=tokens.dtype != torch.float32):
@@ -75,7 +77,7 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(Head(token_channels) for _ in range(count))
 
     def forward(self, tokens: Tensor, frames: Tensor) -> Cells:
-        answers = [head(tokens, frames) for head in self.members]
+        answers = [head(varying(tokens, 0), varying(frames, 0)) for head in self.members]
         return Cells(*(torch.stack(parts).mean(0) for parts in zip(*answers, strict=True)))
 
 

@@ -5,17 +5,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
-from torchtubes.learning.model.head import Cells, Ensemble
+from torchtubes.learning.model.head import Ensemble
 from torchtubes.learning.model.loss import losses
 from torchtubes.learning.model.network import head_precision
 from torchtubes.learning.settings import LearnSettings
 from torchtubes.learning.training.probe import with_sure_background
-from torchtubes.learning.training.views import read_views
-from torchtubes.runtime.hot import hot
+from torchtubes.learning.training.views import view_reader
 from torchtubes.runtime.stages import stage
 
 _WEIGHT_DECAY = 0.05
@@ -51,17 +50,17 @@ def fit_head(
         optimizer.load_state_dict(optimizer_state)
     progress(first)
 
+    read = view_reader(files, device)
     for step in range(first, steps):
         generator, done = torch.Generator().manual_seed(hash((seed, step)) % 2**32), (step + 1) / steps
         for member in head.members:  # each draws its own views
             with stage("reading"):
-                rows = torch.randint(len(files), (batch,), generator=generator, device="cpu")
-                views = read_views([files[row] for row in rows.tolist()], device)
+                views = read(torch.randint(len(files), (batch,), generator=generator, device="cpu"))
                 views = views._replace(tokens=views.tokens.to(precision))
                 kept = torch.rand(batch, backbone.channels, 1, 1, generator=generator, device="cpu") > _DROPPED_CHANNELS
                 tokens = views.tokens * (kept / (1 - _DROPPED_CHANNELS)).to(views.tokens, non_blocking=True)
             with stage("forward"):
-                cells = _forward(member, tokens, views.frames)
+                cells = member(tokens, views.frames)
             with stage("loss"):
                 costs = losses(cells, with_sure_background(views, probe).targets, doubt=min(1.0, done / _FULL_DOUBT))
             with stage("backward"):
@@ -77,8 +76,3 @@ def fit_head(
                 torch.save((step + 1, head.state_dict(), optimizer.state_dict()), file)
         progress(1)
     return head.eval()
-
-
-@hot
-def _forward(member: nn.Module, tokens: Tensor, frames: Tensor) -> Cells:
-    return member(tokens, frames)

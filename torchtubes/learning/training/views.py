@@ -1,7 +1,7 @@
 """Views: the square pictures that the heads train on, with their tokens and targets. Each waits on disk in a file."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from torchtubes.appearance.dino import DinoTokens
 from torchtubes.atomic import atomic_path
@@ -18,6 +19,7 @@ from torchtubes.learning.model.loss import Labels, Targets, cell_targets
 from torchtubes.runtime.precision import run_finite
 
 _EXAMPLES = 8  # of a view's boxes are kept for finding groups
+_READ_AT_ONCE = 64
 
 
 class Picture(NamedTuple):
@@ -75,6 +77,25 @@ def read_views(files: Sequence[Path], device: torch.device) -> Views:
     batches = (torch.stack(parts) for parts in zip(*views, strict=True))
     tokens, frames, complete, *targets = (batch.to(device, non_blocking=True) for batch in batches)
     return Views(tokens.permute(0, 3, 1, 2), frames.permute(0, 3, 1, 2), complete, Targets(*targets))
+
+
+def view_reader(files: Sequence[Path], device: torch.device) -> Callable[[Tensor], Views]:
+    """From places in ``files`` (Tensor[B], on the CPU) to their views. They stay on the device if it has room."""
+    if sum(file.stat().st_size for file in files) > _spare_bytes(device):
+        return lambda rows: read_views([files[row] for row in rows.tolist()], device)
+    lots = (read_views(files[start : start + _READ_AT_ONCE], device) for start in range(0, len(files), _READ_AT_ONCE))
+    held = tree_map(lambda *parts: torch.cat(parts), *lots)
+
+    def pick(rows: Tensor) -> Views:
+        rows = rows.to(device, non_blocking=True)
+        return tree_map(lambda values: values[rows], held)
+
+    return pick
+
+
+def _spare_bytes(device: torch.device) -> int:
+    """Joining the views takes twice their size. On a CPU, the system's file cache holds them already."""
+    return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else 0
 
 
 def read_examples(files: Iterable[Path]) -> tuple[Tensor, list[str | None]]:
