@@ -7,6 +7,8 @@ from small_dino import small_network
 from torchtubes.appearance.dino import DinoTokens, patch_size
 from torchtubes.errors import WeightsError
 from torchtubes.io import weights
+from torchtubes.ops.boxes import take
+from torchtubes.runtime.hot import Compiler, compiling
 from torchtubes.runtime.precision import set_precision
 
 
@@ -55,3 +57,33 @@ def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "dinov2_small.safetensors").write_text("<html>")
     with pytest.raises(WeightsError, match=r"dinov2_small\.safetensors does not hold"):
         weights.load_dino(tmp_path)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)])
+def test_new_tokens_for_the_changed_patches_are_those_of_the_whole_picture(precision, tolerance, device):
+    network = small_network().to(device)  # with one block, no other patch's keys depend on the changed ones
+    network.blocks[0].ls1.gamma.data.fill_(20)
+    network.blocks[0].attn.qkv.weight.data *= 5
+    dino = set_precision(DinoTokens(network).to(device), precision)
+    keys = torch.randint(256, (2, 3, 42, 70), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(device)
+    sources, places = torch.tensor([1, 0, 1], device=device), torch.tensor([[0, 1], [6, 5], [14, 2]], device=device)
+    frames = keys[sources]
+    frames[0, :, :14, :28], frames[1, :, 14:28, :28], frames[2, :, 28:, 56:] = 0, 255, 90
+
+    tokens, context = dino.with_context(keys)
+    torch.testing.assert_close(tokens, dino(keys), atol=tolerance, rtol=0)
+    expected = take(dino(frames).flatten(2).mT, places)
+    torch.testing.assert_close(dino.some_tokens(frames, places, context, sources), expected, atol=tolerance, rtol=0)
+    assert (dino.some_tokens(frames, places, context, 1 - sources) - expected).abs().max() > 0.3
+
+
+def test_one_graph_serves_any_number_of_frames_and_patches():
+    dino, graphs = set_precision(DinoTokens(small_network()), torch.bfloat16), []
+    frames = torch.randint(256, (3, 3, 42, 70), dtype=torch.uint8)
+    compiler, (_, context) = Compiler(backend=lambda graph, _: graphs.append(graph) or graph), dino.with_context(frames)
+    for count, patches in (2, 5), (3, 7):
+        arguments = frames[:count], torch.arange(patches).repeat(count, 1), context, torch.zeros(count).long()
+        with compiling(compiler):
+            compiled = dino.some_tokens(*arguments)
+        torch.testing.assert_close(compiled, dino.some_tokens(*arguments))
+    assert len(graphs) == 1

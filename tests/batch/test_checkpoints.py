@@ -79,14 +79,14 @@ def test_extract(preset, pan, tmp_path, monkeypatch):
 
 def test_detect(tmp_path):
     held, job = VideoDetector(untrained_detector(), PATCHES), write_scene(tmp_path / "clip.mp4", 7, 1.2)
-    check_resuming(DetectTask, held, job, held.detector.network, tmp_path)
+    check_resuming(DetectTask, held, job, held.detector.network.head, tmp_path)
 
 
 def test_learn(tmp_path, monkeypatch):
     monkeypatch.setattr(pseudo_labels, "MIN_PATCHES", PATCHES)
     untrained_detector().save(tmp_path / "detector.safetensors")
     held = _Relabeller(write_result(tmp_path, "clip", tube()), None, tmp_path / "detector.safetensors")
-    check_resuming(LearnTask, held, Job("clip", "clip"), held.network, tmp_path)
+    check_resuming(LearnTask, held, Job("clip", "clip"), held.network.head, tmp_path)
 
 
 @pytest.mark.parametrize("change", ["detector", "patches"])

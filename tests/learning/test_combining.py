@@ -6,9 +6,8 @@ from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.inference.combining import combine
 from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.relabelling import _allowed
-from torchtubes.learning.inference.searching import SearchedFrame, Sightings, _search_often_enough
+from torchtubes.learning.inference.searching import SearchedFrame, Sightings
 from torchtubes.sparse import SparseBoxes
-from torchtubes.streaming.feed import Frame
 from torchtubes.tracking.tracks import Tracks
 
 FRAMES = torch.arange(21)
@@ -107,19 +106,6 @@ def test_motion_that_the_detector_passes_over_is_doubted_only_if_it_knows_the_vi
     familiar = combined([(0, 1, 0.8), (1, 1, 0.8)], moving_lanes=[0, 1, 2])
     unfamiliar = combined([(3, 0, 0.1)], moving_lanes=[0, 1, 2])
     assert familiar[2][0] < 0.5 < unfamiliar[2][0]
-
-
-def test_fast_objects_are_looked_at_more_often():
-    stretch = [Frame(0, row, row, row / 50, False, None) for row in range(17)]
-
-    def rows_looked_at(speed):
-        def look(frames):
-            return [search(frame.row, (0, speed, 0.9), (1, 0, 0.9)) for frame in frames]
-
-        return [found.row for found in _search_often_enough(stretch, look(stretch[:1])[0], look, 0.3)]
-
-    assert rows_looked_at(1) == [8, 16]
-    assert rows_looked_at(6) == list(range(2, 17, 2))
 
 
 def test_a_long_shot_is_linked_in_pieces_as_it_is_whole(monkeypatch):

@@ -41,12 +41,12 @@ def set_precision(module: nn.Module, precision: torch.dtype | None) -> nn.Module
     return module
 
 
+def is_finite(result: Any) -> bool:
+    return bool(torch.stack([part.isfinite().all() for part in tree_leaves(result)]).all())
+
+
 def run_finite(stage: nn.Module, name: str, *inputs: Any) -> Any:
     """Calls ``stage``, and once more in float32 if its result overflows, which in float16 a bright frame can cause."""
-
-    def is_finite(result: Any) -> bool:
-        return bool(torch.stack([part.isfinite().all() for part in tree_leaves(result)]).all())
-
     if is_finite(result := stage(*inputs)):
         return result
     with compiling(None):

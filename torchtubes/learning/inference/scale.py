@@ -18,6 +18,7 @@ from torchtubes.runtime.precision import run_finite
 SEARCHED_PATCHES = "searched_patches"  # in a result's settings
 _TRIAL_FRAMES = 3
 _MIN_FRAMES = 24  # in fewer, the trial would cost more than the search
+_FRAMES_FOR_A_TRIAL = 250  # a shorter video gets a second one only if the first is promising
 _LEAST_STEP, _STEP = 1.4, 2  # times the patches
 _CLEAR_SCORE = 0.35
 _GAIN, _LEAST_GAIN = 1.2, 1.0  # in the sum of the clear scores: a factor, and an amount beyond that
@@ -31,8 +32,10 @@ def choose_patches(video: Video, network: DetectorNetwork, patches: int) -> int:
     first, usual, fine = next(video.chunks(1)).indices[0], 0.0, 0.0
     numbers = [first + row * video.selection.stride for row in spread(length, _TRIAL_FRAMES)]
     with suppress(InputError):  # headers promise frames that are not there
-        for _, frame in video.read(numbers, skip_damaged=True):
+        for tried, (_, frame) in enumerate(video.read(numbers, skip_damaged=True), 1):
             usual, fine = usual + _findings(frame, network, patches), fine + _findings(frame, network, finer)
+            if fine <= _GAIN * usual and tried * _FRAMES_FOR_A_TRIAL >= length:
+                break
     return finer if fine > _GAIN * usual + _LEAST_GAIN else patches
 
 

@@ -12,7 +12,7 @@ from torchtubes.appearance.dino import patch_size
 from torchtubes.io.video import Video
 from torchtubes.io.video.parts import Cutter
 from torchtubes.learning.inference.scale import choose_patches
-from torchtubes.learning.inference.searching import SearchedFrame, Sightings, search_stretch
+from torchtubes.learning.inference.searching import SearchedFrame, Searcher, Sightings
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.streaming.checkpoint import Checkpoint
 from torchtubes.streaming.feed import Frame, Reading, feed
@@ -59,11 +59,11 @@ def scan(
         frames = chain.from_iterable(feed([part], device))
         steps = skip_still_frames(compare_frames(frames, _COMPARED_AT_ONCE), longest_step_seconds and _MAX_SKIP_SECONDS)
         found: list[list[SearchedFrame]] = []
-        done = 0
+        searcher, done = Searcher(network, info, given, longest_step_seconds), 0
         for stretch, starts_shot in _stretches(steps):
             if starts_shot:
                 found.append([])
-            found[-1] += search_stretch(stretch, starts_shot, network, info, given, longest_step_seconds)
+            found[-1] += searcher(stretch, starts_shot)
             progress(stretch[-1].row + 1 - done)
             done = stretch[-1].row + 1
         # Small tensors that were made among the frames would keep the frames' memory from being used again.

@@ -1,29 +1,33 @@
 """Running the detector on a stretch of frames, and on as few of them as its motion allows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from torchtubes.appearance.dino import PATCH
+from torchtubes.learning.inference.reusing import FAINT_SCORE, KeyFrames, search_between, search_key_frame
 from torchtubes.learning.model.network import DetectorNetwork, Found
 from torchtubes.ops.boxes import iou
-from torchtubes.runtime.hot import pad_for_compiler
-from torchtubes.runtime.precision import run_finite
+from torchtubes.runtime.precision import is_finite, run_finite
 from torchtubes.runtime.stages import stage
 from torchtubes.streaming.feed import Frame
 from torchtubes.tracking.appearance import box_colours
 from torchtubes.tubes import VideoInfo
 
 MIN_SCORE = 0.05
-_CHUNK = {"cpu": 1, "cuda": 16}  # frames through the network at once
-_LONGEST_STRIDE = 32
+_CHUNK = {"cpu": 4, "cuda": 16}  # frames through the network at once
+_BRIEF_SECONDS = 1.0  # in which few objects both come and go
 _CLEAR_SCORE = 0.25
 _STAYS_PUT = 0.8  # IoU
 _MIN_OVERLAP = 0.5  # the mean IoU from one searched frame to the next, below which links and filled gaps are poor
+
+Item = TypeVar("Item")
 
 
 class Sightings(NamedTuple):
@@ -44,64 +48,113 @@ class SearchedFrame(NamedTuple):
     given_embeddings: Tensor  # [M, C]: of the boxes that were asked about
 
 
-def search_stretch(
-    stretch: list[Frame],
-    starts_shot: bool,
-    network: DetectorNetwork,
-    info: VideoInfo,
-    given: Callable[[int], Tensor],
-    longest_step_seconds: float,
-) -> list[SearchedFrame]:
-    """Its searched frames, the last among them. The first is left to the stretch before, unless it ``starts_shot``."""
-    device, (rows, columns) = network.backbone.mean.device, stretch[0].pixels.shape[1:]
-    growth = torch.tensor([columns / info.width, rows / info.height] * 2, device=device)
-    patch = PATCH * info.width / columns
+class _Between(NamedTuple):
+    """A frame to search, and the nearest searched ones on both sides."""
 
-    def sightings(pixels: Tensor, tokens: Tensor, boxes: Tensor, scores: Tensor) -> list[Sightings]:
-        columns = boxes / growth, scores, network.embed(tokens, boxes), box_colours(pixels[: len(boxes)], boxes)
-        batch = Sightings(*(values.cpu() for values in columns))
-        clear = batch.scores > MIN_SCORE
-        return [Sightings(*(values[row, kept] for values in batch)) for row, kept in enumerate(clear)]
+    frame: Frame
+    before: SearchedFrame
+    after: SearchedFrame
 
-    def search(chosen: list[Frame]) -> Iterator[SearchedFrame]:
-        for start in range(0, len(chosen), _CHUNK[device.type]):
-            part = chosen[start : start + _CHUNK[device.type]]
-            pixels = pad_for_compiler(torch.stack([frame.pixels for frame in part]), _CHUNK[device.type])
+
+class Searcher:
+    """Searches the ends of each stretch whole. The frames between take most of their tokens from those two."""
+
+    def __init__(
+        self, network: DetectorNetwork, info: VideoInfo, given: Callable[[int], Tensor], longest_step_seconds: float
+    ) -> None:
+        self.network, self.info, self.given, self.longest_step_seconds = network, info, given, longest_step_seconds
+        self._last: tuple[KeyFrames, SearchedFrame] | None = None  # the next stretch begins with it
+
+    def __call__(self, stretch: list[Frame], starts_shot: bool) -> list[SearchedFrame]:
+        """Its searched frames. The first is left to the stretch before, unless this one ``starts_shot``."""
+        if not self.longest_step_seconds or len(stretch) <= 2:
+            return [frame for part in self._chunks(stretch[not starts_shot :]) for frame in self._whole(part)]
+        (start, first), (end, last) = self._key(stretch[0]), self._key(stretch[-1])
+        search = partial(self._between, keys=KeyFrames.join(start, end), middle=(first.row + last.row) / 2)
+        return _search_often_enough(stretch, first, last, search, self.longest_step_seconds)[not starts_shot :]
+
+    def _whole(self, frames: list[Frame]) -> list[SearchedFrame]:
+        pixels = torch.stack([frame.pixels for frame in frames])
+        with stage("detector"):
+            found = run_finite(self.network, "detector", pixels)
+        return self._listed(frames, pixels, found)
+
+    def _key(self, frame: Frame) -> tuple[KeyFrames, SearchedFrame]:
+        if self._last is None or self._last[1].row != frame.row:
             with stage("detector"):
-                found = run_finite(network, "detector", pixels)
-            found = Found(*(values[: len(part)] for values in found))
-            asked = [given(frame.number) for frame in part]
-            padded = torch.nn.utils.rnn.pad_sequence(asked, batch_first=True).to(device) * growth
-            given_embeddings = network.embed(found.tokens, padded).cpu()
-            clear = sightings(pixels, found.tokens, found.boxes, found.scores)
-            for frame, own, embedded, objects in zip(part, asked, given_embeddings, clear, strict=True):
-                embedded = embedded[: len(own)].clone()
-                yield SearchedFrame(frame.row, frame.number, frame.seconds, patch, objects, embedded)
+                key, found = search_key_frame(self.network, frame.pixels[None])
+            listed = self._listed([frame], frame.pixels[None], found) if is_finite(found) else self._whole([frame])
+            self._last = key, listed[0]
+        return self._last
 
-    first = next(search(stretch[:1]))
-    return [first] * starts_shot + _search_often_enough(stretch, first, search, longest_step_seconds)
+    def _between(self, places: list[_Between], keys: KeyFrames, middle: float) -> Iterator[SearchedFrame]:
+        for part in self._chunks(places):
+            frames = [at.frame for at in part]
+            pixels = torch.stack([frame.pixels for frame in frames])
+            expected = self._padded([torch.cat([_on_the_way(at), self.given(at.frame.number)]) for at in part], pixels)
+            late = [frame.row > middle for frame in frames]
+            brief = [abs(at.after.seconds - at.before.seconds) <= _BRIEF_SECONDS for at in part]
+            is_late, is_brief = torch.tensor([late, brief]).to(pixels.device, non_blocking=True)
+            with stage("detector"):
+                found = search_between(self.network, pixels, keys, is_late.long(), expected, is_brief)
+            yield from self._listed(frames, pixels, found) if is_finite(found) else self._whole(frames)
+
+    def _chunks(self, items: list[Item]) -> Iterator[list[Item]]:
+        size = _CHUNK[self.network.object_test.device.type]
+        return (items[start : start + size] for start in range(0, len(items), size))
+
+    def _growth(self, pixels: Tensor) -> Tensor:
+        return torch.tensor([pixels.shape[3] / self.info.width, pixels.shape[2] / self.info.height] * 2)
+
+    def _padded(self, boxes: list[Tensor], pixels: Tensor) -> Tensor:
+        """Each frame's ``boxes`` in its ``pixels``, filled up with empty ones, as Tensor[B, M, 4]."""
+        return (pad_sequence(boxes, batch_first=True) * self._growth(pixels)).to(pixels.device, non_blocking=True)
+
+    def _listed(self, frames: list[Frame], pixels: Tensor, found: Found) -> list[SearchedFrame]:
+        count = int((found.scores > MIN_SCORE).sum(1).max())
+        boxes, given = found.boxes[:, :count], [self.given(frame.number) for frame in frames]
+        embeddings = self.network.embed(found.tokens, torch.cat([boxes, self._padded(given, pixels)], 1)).cpu()
+        scores, colours = found.scores[:, :count].cpu(), box_colours(pixels, boxes).cpu()
+        batch = Sightings(boxes.cpu() / self._growth(pixels), scores, embeddings[:, :count], colours)
+        patch = PATCH * self.info.width / pixels.shape[3]
+        listed = []
+        for row, frame in enumerate(frames):
+            objects = Sightings(*(values[row, scores[row] > MIN_SCORE] for values in batch))
+            asked = embeddings[row, count : count + len(given[row])].clone()
+            listed.append(SearchedFrame(frame.row, frame.number, frame.seconds, patch, objects, asked))
+        return listed
+
+
+def _on_the_way(at: _Between) -> Tensor:
+    """Where the neighbours' objects are in the frame, if each goes straight to the nearest box on the other side."""
+    before, after = (seen.boxes[seen.scores > FAINT_SCORE] for seen in (at.before.objects, at.after.objects))
+    if not len(before) or not len(after):
+        return torch.cat([before, after])
+    share = (at.frame.row - at.before.row) / (at.after.row - at.before.row)
+    distances = torch.cdist(before, after, p=1)
+    onward, back = before.lerp(after[distances.argmin(1)], share), before[distances.argmin(0)].lerp(after, share)
+    return torch.cat([onward, back])
 
 
 def _search_often_enough(
     stretch: list[Frame],
     first: SearchedFrame,
-    search: Callable[[list[Frame]], Iterable[SearchedFrame]],
+    last: SearchedFrame,
+    search: Callable[[list[_Between]], Iterable[SearchedFrame]],
     longest_step_seconds: float,
 ) -> list[SearchedFrame]:
-    """Halves the stride until boxes overlap from one searched frame to the next. Returns the frames after ``first``."""
-    interval = abs(stretch[-1].seconds - stretch[0].seconds) / max(1, len(stretch) - 1)
-    stride = _LONGEST_STRIDE
-    while stride > 1 and stride * interval > longest_step_seconds:
-        stride //= 2
-    searched = {first.row: first}
+    """Halves the stride until it is short, and boxes overlap from one searched frame to the next."""
+    end = len(stretch) - 1
+    interval = abs(last.seconds - first.seconds) / end
+    searched, stride = {0: first, end: last}, 1 << (end - 1).bit_length()
     while True:
-        wanted = {frame.row: frame for frame in [*stretch[::stride], stretch[-1]]}
-        new = search([frame for row, frame in wanted.items() if row not in searched])
-        searched |= {frame.row: frame for frame in new}
-        ordered = [searched[row] for row in wanted]
-        if stride == 1 or mean_overlap(ordered) >= _MIN_OVERLAP:
-            return ordered[1:]
+        ordered = [searched[place] for place in sorted(searched)]
+        if stride == 1 or (stride * interval <= longest_step_seconds and mean_overlap(ordered) >= _MIN_OVERLAP):
+            return ordered
         stride //= 2
+        new = range(stride, end, 2 * stride)
+        places = [_Between(stretch[at], searched[at - stride], searched[min(at + stride, end)]) for at in new]
+        searched.update(zip(new, search(places), strict=True))
 
 
 def mean_overlap(searched: list[SearchedFrame]) -> float:

@@ -10,7 +10,6 @@ from torchtubes.appearance.dino import PATCH, DinoTokens
 from torchtubes.learning.model.groups import Groups, pool_tokens
 from torchtubes.learning.model.head import Cells, Ensemble, peaks
 from torchtubes.ops.boxes import area, clip, intersection, iou, sides, take
-from torchtubes.runtime.hot import hot
 
 CANDIDATES = 200  # of a picture
 LARGE = 196  # pixels. A longer box is better seen in the picture at half its size
@@ -35,22 +34,31 @@ class DetectorNetwork(nn.Module):
     def cells(self, frames: Tensor) -> tuple[Cells, Tensor]:
         """Also returns the tokens."""
         tokens = self.backbone(frames)
-        return self.head(tokens.to(head_precision(self.backbone)), frames), tokens
+        return self._cells(tokens, frames), tokens
 
-    @hot
+    def _cells(self, tokens: Tensor, frames: Tensor) -> Cells:
+        return self.head(tokens.to(head_precision(self.backbone)), frames)
+
     def forward(self, frames: Tensor) -> Found:
         """Takes Tensor[B, 3, H, W] in 0..255, with sides that 14 divides."""
-        cells, tokens = self.cells(frames)
-        boxes, scores = peaks(cells, CANDIDATES)
         halved, scale = halve(frames)
-        large_boxes, large_scores = peaks(self.cells(halved)[0], CANDIDATES // 4)
-        large_boxes = large_boxes * scale
+        return self.find(frames, self.backbone(frames), self.find_large(halved, self.backbone(halved), scale))
+
+    def find_large(self, halved: Tensor, tokens: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        """The boxes and scores of large objects, from what ``halve`` gives and its tokens."""
+        boxes, scores = peaks(self._cells(tokens, halved), CANDIDATES // 4)
+        boxes = boxes * scale
+        return boxes, scores * (sides(boxes).amax(2) > LARGE / 1.4)
+
+    def find(self, frames: Tensor, tokens: Tensor, large: tuple[Tensor, Tensor] | None) -> Found:
+        """The best of the frames' own boxes and the ``large`` ones."""
+        boxes, scores = peaks(self._cells(tokens, frames), CANDIDATES)
         # Both may speak in between. Training shows the head no box that is much longer than LARGE.
         scores = scores * (sides(boxes).amax(2) < 1.4 * LARGE)
-        large_scores = large_scores * (sides(large_boxes).amax(2) > LARGE / 1.4)
-
-        scores, order = torch.cat([scores, large_scores], 1).sort(dim=1, descending=True, stable=True)
-        boxes = clip(take(torch.cat([boxes, large_boxes], 1), order[:, :CANDIDATES]), *frames.shape[2:])
+        if large is not None:
+            boxes, scores = torch.cat([boxes, large[0]], 1), torch.cat([scores, large[1]], 1)
+        scores, order = scores.sort(dim=1, descending=True, stable=True)
+        boxes = clip(take(boxes, order[:, :CANDIDATES]), *frames.shape[2:])
         scores = scores[:, :CANDIDATES] * (sides(boxes) >= 1).all(2)
 
         # Training left out all that resembles an object, so the head also answers to bins, posts and specks.
