@@ -15,7 +15,7 @@ from torchtubes.extraction.default.evidence import Evidence
 from torchtubes.extraction.default.tracks import Sightings, as_detections, link_tracks
 from torchtubes.io.truth import read_truth
 from torchtubes.io.video import open_video
-from torchtubes.learning.inference.linking import MIN_LINKED, detections_in
+from torchtubes.learning.inference.linking import MIN_LINKED, detections_in, listed
 from torchtubes.learning.inference.scanning import scan
 from torchtubes.ops.boxes import iou
 from torchtubes.ops.matching import pair_chances
@@ -93,7 +93,7 @@ def detected(model: Path, video: Path) -> list[Sequence]:
     detector = Detector.load(model).eval()
     with torch.no_grad():
         shot = scan(Reading(open_video(video)), detector.network, detector.patches, lambda _: None)[0]
-    found = detections_in(shot)
+    found = detections_in(shot, *listed(shot))
     found = found.at(found.quality > MIN_LINKED)
     overlaps = true_overlaps(video, torch.tensor([frame.number for frame in shot])[found.frames], found.boxes)
     sequences = []

@@ -29,6 +29,13 @@ class WeightsError(TorchtubesError, RuntimeError):
     """A network's weights are missing or unreadable."""
 
 
+class MissingWeightsError(WeightsError):
+    """Its arguments are the cause and the remedy, which depends on the command."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class NotFiniteError(TorchtubesError, ArithmeticError):
     """A stage gave infinity or NaN, even in float32."""
 

@@ -18,12 +18,7 @@ from torchvision.models import AlexNet_Weights, alexnet
 from torchvision.models.optical_flow import Raft_Large_Weights, Raft_Small_Weights, raft_large, raft_small
 
 from torchtubes.atomic import atomic_path
-from torchtubes.errors import InputError, WeightsError
-
-WAYS_OUT = (
-    "Run `torchtubes fetch-weights` on a machine with internet access, point --weights or TORCHTUBES_WEIGHTS at a "
-    "folder that holds the weights, or use --preset offline, which needs none."
-)
+from torchtubes.errors import InputError, MissingWeightsError, WeightsError
 
 
 class _Network(NamedTuple):
@@ -71,7 +66,7 @@ def _download(url: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         torch.hub.download_url_to_file(url, str(path), hash_prefix, progress=sys.stderr.isatty())
     except (OSError, HTTPException, RuntimeError) as error:
-        raise WeightsError(f"Cannot download {url} ({error}). {WAYS_OUT}") from error
+        raise _missing(f"Cannot download {url} ({error}).") from error
 
 
 def _fetch_from_hub(name: str, folder: str | os.PathLike[str] | None) -> Path:
@@ -93,21 +88,24 @@ def _from_hub(name: str) -> Path:
     try:
         return Path(hf_hub_download(*place))
     except Exception as error:  # the hub's client has an error type for each way to fail
-        raise WeightsError(f"Cannot download {place[0]} from Hugging Face ({error}). {_ways_out(name)}") from error
+        raise _missing(f"Cannot download {place[0]} from Hugging Face ({error}).", name) from error
 
 
-def _ways_out(name: str) -> str:
-    if name == LARGER_DINO:
-        by_name = WAYS_OUT.replace("fetch-weights", "fetch-weights dinov2-base")
-        return by_name.replace("use --preset offline, which needs none", "leave out --backbone")
-    return WAYS_OUT.replace("--preset offline", "--segmenter none") if name == SAM else WAYS_OUT
+def _missing(cause: str, name: str = DINO) -> MissingWeightsError:
+    fetch = "fetch-weights dinov2-base" if name == LARGER_DINO else "fetch-weights"
+    without = {LARGER_DINO: "leave out --backbone", SAM: "use --segmenter none, which needs none"}
+    return MissingWeightsError(
+        cause,
+        f"Run `torchtubes {fetch}` on a machine with internet access, point --weights or TORCHTUBES_WEIGHTS at a "
+        f"folder that holds the weights, or {without.get(name, 'use --preset offline, which needs none')}.",
+    )
 
 
 def _find(name: str, folder: str | os.PathLike[str] | None) -> Path:
     """The file in ``folder``, or else Hugging Face's."""
     folder = folder or os.environ.get("TORCHTUBES_WEIGHTS")
     if folder and not Path(folder).expanduser().is_dir():
-        raise WeightsError(f"The weights {folder} do not exist. {_ways_out(name)}")
+        raise _missing(f"The weights {folder} do not exist.", name)
     return path if folder and (path := Path(folder, f"{name}.safetensors").expanduser()).is_file() else _from_hub(name)
 
 
@@ -126,7 +124,7 @@ def load_dino(folder: str | os.PathLike[str] | None = None, name: str = DINO) ->
     try:
         network.load_state_dict(load_file(path), assign=True)
     except (SafetensorError, RuntimeError) as error:
-        raise WeightsError(f"{path} does not hold {_REPOSITORIES[name]}. Delete it. {_ways_out(name)}") from error
+        raise _missing(f"{path} does not hold {_REPOSITORIES[name]}. Delete it.", name) from error
     return network.float(), _sha256(path)
 
 
@@ -137,7 +135,7 @@ def load_sam(network: nn.Module, folder: str | os.PathLike[str] | None = None) -
         state = load_file(path)
         network.load_state_dict({name: state[name] for name in network.state_dict()}, assign=True)
     except (SafetensorError, RuntimeError, KeyError) as error:
-        raise WeightsError(f"{path} does not hold {_REPOSITORIES[SAM]}. Delete it. {_ways_out(SAM)}") from error
+        raise _missing(f"{path} does not hold {_REPOSITORIES[SAM]}. Delete it.", SAM) from error
     return network.float()
 
 
@@ -146,13 +144,13 @@ def load_network(name: str, folder: str | os.PathLike[str] | None = None) -> tup
     folder = folder or os.environ.get("TORCHTUBES_WEIGHTS")
     path = Path(folder, f"{name}.pth").expanduser() if folder else fetch_weights([name])[0]
     if not path.is_file():
-        raise WeightsError(f"The weights {path} do not exist. {WAYS_OUT}")
+        raise _missing(f"The weights {path} do not exist.")
     with torch.device("meta"):  # skips a slow random initialisation, which would also draw on the caller's seed
         network = NETWORKS[name].build()
     try:
         network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True), assign=True)
     except Exception as error:  # unpickling a damaged file can raise nearly anything
-        raise WeightsError(f"{path} is not a torchvision state dict for {name}. Delete it. {WAYS_OUT}") from error
+        raise _missing(f"{path} is not a torchvision state dict for {name}. Delete it.") from error
     return network.float(), _sha256(path)
 
 

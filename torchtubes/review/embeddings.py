@@ -12,7 +12,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from torchtubes.atomic import atomic_path
-from torchtubes.errors import InputError, TorchtubesError, WeightsError
+from torchtubes.errors import InputError, MissingWeightsError, TorchtubesError
 from torchtubes.export.format import digest
 from torchtubes.io.results import folder_of, locate_any
 from torchtubes.review.collection import Collection
@@ -109,13 +109,13 @@ class Embeddings:
 
     @cached_property
     def _embedder(self) -> CropEmbedder:
-        from torchtubes.io.weights import WAYS_OUT, load_dino  # late, as it imports torchvision
+        from torchtubes.io.weights import load_dino  # late, as it imports torchvision
 
         device = resolve_device(self._device)
         try:
             return CropEmbedder(load_dino(self._weights)[0]).to(device)
-        except WeightsError as error:  # the app has no --preset
-            raise WeightsError(str(error).replace(WAYS_OUT, _WAYS_OUT)) from error
+        except MissingWeightsError as error:  # the app has no --preset
+            raise MissingWeightsError(error.args[0], _WAYS_OUT) from error
 
     def _load(self, video: VideoSummary) -> dict[str, Tensor]:
         with suppress(OSError, SafetensorError):  # a damaged file is written anew

@@ -26,7 +26,7 @@ _BOX_WEIGHT = 4.0  # log-odds for each unit of a box's score above its track's m
 _CONTINUOUS = 1 / 3  # the IoU of a box that has moved by half its side. Objects in unrelated pictures overlap less
 
 
-def _listed(shot: list[SearchedFrame]) -> tuple[SparseBoxes, Tensor]:
+def listed(shot: list[SearchedFrame]) -> tuple[SparseBoxes, Tensor]:
     """The detector's boxes, with places in ``shot`` for rows, and their embeddings."""
     parts = [frame.objects for frame in shot]
     times = torch.repeat_interleave(torch.tensor([len(part.scores) for part in parts]))
@@ -34,22 +34,21 @@ def _listed(shot: list[SearchedFrame]) -> tuple[SparseBoxes, Tensor]:
     return SparseBoxes(times, torch.tensor([frame.row for frame in shot])[times], boxes, scores), embeddings
 
 
-def detections_in(shot: list[SearchedFrame]) -> Detections:
-    """All the detector's boxes. Embeddings tell kinds apart, and with colours, individuals."""
-    seen, embeddings = _listed(shot)
+def detections_in(shot: list[SearchedFrame], seen: SparseBoxes, embeddings: Tensor) -> Detections:
+    """The ``listed`` boxes for the tracker. Embeddings tell kinds apart, and with colours, individuals."""
     appearance = torch.cat([embeddings, torch.cat([frame.objects.colours for frame in shot])], 1)
     return Detections(seen.rows, seen.boxes, seen.box_scores, appearance, None)
 
 
 def link_shot(shot: list[SearchedFrame], frames: Tensor, moving: SparseBoxes | None = None) -> Tracks:
     """Links one shot's boxes. One that meets a box of ``moving``, which motion found, is surer by its score."""
-    seen, embeddings = _listed(shot)
+    seen, embeddings = listed(shot)
     moves = torch.zeros_like(seen.box_scores)
     if moving is not None:
         theirs, confirmed = best_overlaps(moving, seen)
         moves.scatter_reduce_(0, confirmed, moving.box_scores[theirs], "amax")
     usable = ((seen.box_scores > MIN_LINKED) | (moves >= KEEP_SCORE)).nonzero()[:, 0]
-    detections = detections_in(shot)
+    detections = detections_in(shot, seen, embeddings)
     # Parts and merged boxes show only beside whole tracks, and may have taken those tracks' links.
     tracks = _link_in_pieces(detections.at(usable))
     usable = usable[~are_duplicates(replace(seen[usable], rows=tracks))]
@@ -75,7 +74,7 @@ def link_pictures(shot: list[SearchedFrame], class_of: Callable[[Tensor], Tensor
     Each box keeps the place, verdict and class that it has in its picture alone, and no track has a gap. So a wrong
     link costs only an identity. ``class_of`` gives a number (Tensor[N]) for each of some embeddings (Tensor[N, C]).
     """
-    seen, embeddings = _listed(shot)
+    seen, embeddings = listed(shot)
     usable = seen.box_scores > MIN_LINKED
     seen, embeddings = seen[usable], embeddings[usable]
     own = replace(seen, box_scores=log_odds(box_terms(seen, shot)).sigmoid())
