@@ -95,7 +95,16 @@ def test_a_scrap_that_the_tracker_left_out_gives_way_to_motions_boxes(monkeypatc
     broken = Tracks(SparseBoxes((FRAMES > 2).long(), FRAMES, boxes, ones), torch.ones(2), torch.ones(2, 2))
     monkeypatch.setattr("torchtubes.learning.inference.combining.link_shot", lambda *_: broken)
     moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, boxes, ones), torch.ones(1), torch.ones(1, 2))
-    assert combine([[]], moving, FRAMES).lengths.tolist() == [0, len(FRAMES), 0]
+    assert combine([[search(0)]], moving, FRAMES).lengths.tolist() == [0, len(FRAMES), 0]
+
+
+def test_two_tracks_on_one_object_become_one_where_motion_bridges_them(monkeypatch):
+    boxes, ones = torch.tensor([box(0, frame) for frame in FRAMES.tolist()]), torch.ones(len(FRAMES))
+    pieces = SparseBoxes((FRAMES > 10).long(), FRAMES, boxes, ones)[(FRAMES < 7) | (FRAMES > 13)]
+    broken = Tracks(pieces, torch.ones(2), torch.ones(2, 2))
+    monkeypatch.setattr("torchtubes.learning.inference.combining.link_shot", lambda *_: broken)
+    moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, boxes, ones), torch.ones(1), torch.ones(1, 2))
+    assert combine([[search(0)]], moving, FRAMES).lengths.tolist() == [len(FRAMES), 0, 0]
 
 
 def test_motion_extends_a_track_beyond_the_searched_frames():

@@ -10,7 +10,7 @@ from torchtubes.ops.boxes import iom
 from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
 
 REPEAT_IOU = 0.5  # from which two boxes show the same object
-_COVERED = 0.5  # of the smaller of two boxes
+COVERED = 0.5  # of the smaller of two boxes
 
 
 class Tracks(NamedTuple):
@@ -58,7 +58,7 @@ def best_overlaps(boxes: SparseBoxes, others: SparseBoxes) -> tuple[Tensor, Tens
 def is_covered(boxes: SparseBoxes, others: SparseBoxes) -> Tensor:
     """Tensor[N]: whether each box lies mostly in one of ``others``, or holds most of one."""
     own, theirs, _ = overlapping_pairs(boxes, others, 1e-6)
-    covered = own[iom(boxes.boxes[own], others.boxes[theirs]) >= _COVERED]
+    covered = own[iom(boxes.boxes[own], others.boxes[theirs]) >= COVERED]
     return torch.zeros_like(boxes.rows, dtype=torch.bool).index_fill(0, covered, True)
 
 

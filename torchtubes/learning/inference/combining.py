@@ -9,6 +9,7 @@ from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.searching import SearchedFrame
 from torchtubes.sparse import SparseBoxes, best_of_each
 from torchtubes.streaming.window import KEEP_SCORE
+from torchtubes.tracking.handovers import join_handovers
 from torchtubes.tracking.links import END_BOXES
 from torchtubes.tracking.tracks import Tracks, best_overlaps, is_covered, partners
 
@@ -40,7 +41,8 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
     # A track that mostly lies on the detector's boxes followed a part, and so does what is left of it.
     scores = scores * rest.rows.bincount(minlength=len(scores)) / moving.lengths.clamp(min=1)
-    return Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings)])
+    both = Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings)])
+    return join_handovers(both, KEEP_SCORE, torch.tensor([shot[0].row for shot in shots]))
 
 
 def _are_scraps(found: Tracks, trusted: SparseBoxes, count: int) -> Tensor:

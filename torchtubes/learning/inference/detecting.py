@@ -20,6 +20,7 @@ from torchtubes.streaming.checkpoint import Checkpoint
 from torchtubes.streaming.feed import Reading
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.arena import check_objects, close_arena
+from torchtubes.tracking.handovers import join_handovers
 from torchtubes.tracking.tracks import Tracks
 from torchtubes.tubes import Tubes
 
@@ -81,6 +82,8 @@ class VideoDetector(nn.Module):
         likeness = groups.likeness(tracks.embeddings.to(groups.centres.device)).cpu()
         rejected = torch.tensor(self.detector.description.rejected)
         tracks = tracks.only((tracks.scores >= MIN_TUBE_SCORE) & ~rejected[likeness.argmax(1)])
+        if not separate:
+            tracks = join_handovers(tracks, KEEP_SCORE, torch.tensor([shot[0].row for shot in shots]))
         if self.objects:
             tracks = close_arena(tracks, self.objects, len(frames), KEEP_SCORE)
         tubes, _ = ranked(tubes_of(tracks, groups, reading, settings, ~rejected), tracks.lengths > 0)
