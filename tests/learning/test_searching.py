@@ -47,6 +47,15 @@ def test_fast_objects_are_searched_more_often(speed, length, rows):
     assert [found.row for found in searching._search_often_enough(stretch, *ends, search, 0.3)] == rows
 
 
+def test_fast_objects_that_pass_each_other_are_expected_on_their_own_ways():
+    def expected(before, after):
+        between = searching._Between(Frame(0, 4, 4, 0, False, None), seen(0, *before), seen(16, *after))
+        return {tuple(box[:2]) for box in searching._on_the_way(between).tolist()}
+
+    assert expected((0, 280), (200, 120)) >= {(50, 0), (240, 50)}  # though each ends nearer to the other's start
+    assert expected((0, 280), (8, 272)) == {(2, 0), (278, 50)}
+
+
 def scene(*lefts, pan=0, light=0):
     """20 by 10 patches of faint texture, with a square of two patches at each of ``lefts``."""
     texture = torch.rand(1, 3, 20, 60, generator=torch.Generator().manual_seed(0))

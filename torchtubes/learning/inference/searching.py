@@ -24,7 +24,8 @@ MIN_SCORE = 0.05
 _CHUNK = {"cpu": 4, "cuda": 16}  # frames through the network at once
 _BRIEF_SECONDS = 1.0  # in which few objects both come and go
 _CLEAR_SCORE = 0.25
-_STAYS_PUT = 0.8  # IoU
+_SAME_PLACE, _STAYS_PUT = 0.2, 0.8  # IoU
+_GUESSES = 3  # at where a fast object has gone
 _MIN_OVERLAP = 0.5  # the mean IoU from one searched frame to the next, below which links and filled gaps are poor
 
 Item = TypeVar("Item")
@@ -126,14 +127,19 @@ class Searcher:
 
 
 def _on_the_way(at: _Between) -> Tensor:
-    """Where the neighbours' objects are in the frame, if each goes straight to the nearest box on the other side."""
+    """Where the neighbours' objects may be in the frame, if each goes straight to a box on the other side."""
     before, after = (seen.boxes[seen.scores > FAINT_SCORE] for seen in (at.before.objects, at.after.objects))
     if not len(before) or not len(after):
         return torch.cat([before, after])
     share = (at.frame.row - at.before.row) / (at.after.row - at.before.row)
-    distances = torch.cdist(before, after, p=1)
-    onward, back = before.lerp(after[distances.argmin(1)], share), before[distances.argmin(0)].lerp(after, share)
-    return torch.cat([onward, back])
+    return torch.cat([_towards(before, after, share), _towards(after, before, 1 - share)])
+
+
+def _towards(boxes: Tensor, others: Tensor, share: float) -> Tensor:
+    """Each box a ``share`` of the way to the nearest of ``others``, or to each of a few if even that is far."""
+    nearest = others[torch.cdist(boxes, others, p=1).argsort(dim=1, stable=True)[:, :_GUESSES]]  # [N, K, 4]
+    is_far = iou(boxes, nearest[:, 0]) < _SAME_PLACE
+    return boxes[:, None].lerp(nearest, share)[is_far[:, None] | (torch.arange(nearest.shape[1]) == 0)]
 
 
 def _search_often_enough(
