@@ -1,5 +1,6 @@
 """How the detector's boxes and motion's tracks become one set of tracks."""
 
+import pytest
 import torch
 
 from torchtubes.annotations.table import DOUBTFUL_SCORE
@@ -86,8 +87,17 @@ def test_what_is_left_of_a_part_that_motion_followed_is_not_kept():
     parts[-3:] += 100
     moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, parts, torch.ones(len(FRAMES))), torch.ones(1), torch.ones(1, 2))
     tracks = combine([[search(frame, (0, 1, 0.8)) for frame in range(0, 21, 4)]], moving, FRAMES)
-    assert tracks.lengths.tolist() == [len(FRAMES), 3]
+    assert tracks.lengths.tolist() == [len(FRAMES), 3, 0]
     assert tracks.scores[1] < DOUBTFUL_SCORE
+
+
+@pytest.mark.parametrize(("width", "doubts"), [(200, 1), (100, 0)])
+def test_motion_that_the_detectors_boxes_fill_little_of_stays_doubtful(width, doubts):
+    wide = torch.tensor([[frame, 0.0, frame + width, 40] for frame in FRAMES.tolist()])
+    moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, wide, torch.ones(len(FRAMES))), torch.ones(1), torch.ones(1, 2))
+    tracks = combine([[search(frame, (0, 1, 0.8)) for frame in range(0, 21, 4)]], moving, FRAMES)
+    own, *others = tracks.scores[tracks.lengths > 0].tolist()
+    assert own > 0.5 and others == pytest.approx([DOUBTFUL_SCORE] * doubts)
 
 
 def test_a_scrap_that_the_tracker_left_out_gives_way_to_motions_boxes(monkeypatch):
@@ -95,7 +105,7 @@ def test_a_scrap_that_the_tracker_left_out_gives_way_to_motions_boxes(monkeypatc
     broken = Tracks(SparseBoxes((FRAMES > 2).long(), FRAMES, boxes, ones), torch.ones(2), torch.ones(2, 2))
     monkeypatch.setattr("torchtubes.learning.inference.combining.link_shot", lambda *_: broken)
     moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, boxes, ones), torch.ones(1), torch.ones(1, 2))
-    assert combine([[search(0)]], moving, FRAMES).lengths.tolist() == [0, len(FRAMES), 0]
+    assert combine([[search(0)]], moving, FRAMES).lengths.tolist() == [0, len(FRAMES), 0, 0]
 
 
 def test_two_tracks_on_one_object_become_one_where_motion_bridges_them(monkeypatch):
@@ -104,7 +114,7 @@ def test_two_tracks_on_one_object_become_one_where_motion_bridges_them(monkeypat
     broken = Tracks(pieces, torch.ones(2), torch.ones(2, 2))
     monkeypatch.setattr("torchtubes.learning.inference.combining.link_shot", lambda *_: broken)
     moving = Tracks(SparseBoxes(0 * FRAMES, FRAMES, boxes, ones), torch.ones(1), torch.ones(1, 2))
-    assert combine([[search(0)]], moving, FRAMES).lengths.tolist() == [len(FRAMES), 0, 0]
+    assert combine([[search(0)]], moving, FRAMES).lengths.tolist() == [len(FRAMES), 0, 0, 0]
 
 
 def test_motion_extends_a_track_beyond_the_searched_frames():

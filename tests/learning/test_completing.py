@@ -46,8 +46,11 @@ def test_nothing_is_guessed_against_a_persons_word(decision):
     assert boxes_in(view(**decision), A_PERSON) == []
 
 
-def test_a_doubtful_object_is_boxed():
-    assert boxes_in(view(unsure=[PERSON]), A_PERSON) == [PERSON]
+@pytest.mark.parametrize(
+    ("unsure", "expected"), [(PERSON, [PERSON]), ([0, 0, 200, 200], [PERSON]), ([8, 8, 70, 104], [])]
+)
+def test_an_unsure_object_or_crowd_is_boxed_but_not_half_of_one(unsure, expected):
+    assert boxes_in(view(unsure=[unsure]), A_PERSON) == expected
 
 
 def test_a_view_with_nothing_left_to_box_costs_no_segmenting():

@@ -104,10 +104,11 @@ def _cut(plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, 
 
 @stage("completing")
 def _complete(files: _Files, examples: Examples, backbone: DinoTokens, segmenter: Segmenter) -> _Files:
-    if missing := [view for own in files for view in own if not completed_file(view).exists()]:
+    """Every second view, for speed. In the others, the probe keeps such objects out of the background."""
+    if missing := [view for own in files for view in own[::2] if not completed_file(view).exists()]:
         with progress_bar("Boxing what motion missed", len(missing)) as progress:
             complete_views(missing, _probe_of(files, backbone), examples.pooled, segmenter, progress)
-    return [[*map(completed_file, own)] for own in files]
+    return [[*map(completed_file, own[::2]), *own[1::2]] for own in files]
 
 
 def _probe_of(files: _Files, backbone: DinoTokens) -> Tensor:

@@ -5,15 +5,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchtubes.annotations.table import DOUBTFUL_SCORE
 from torchtubes.learning.inference.linking import link_shot
 from torchtubes.learning.inference.searching import SearchedFrame
-from torchtubes.sparse import SparseBoxes, best_of_each
+from torchtubes.ops.boxes import area, intersection
+from torchtubes.sparse import SparseBoxes, best_of_each, overlapping_pairs
 from torchtubes.streaming.window import KEEP_SCORE
 from torchtubes.tracking.handovers import join_handovers
 from torchtubes.tracking.links import END_BOXES
 from torchtubes.tracking.tracks import Tracks, best_overlaps, is_covered, partners
 
 _PARTNER_SHARE = 0.3  # of a moving track's boxes fit one of the detector's tracks, if both follow one object
+_FILLED, _LASTING = 1 / 3, 10  # a share of a box's area, and frames
 _DOUBT = 2.0  # log-odds against a moving track that the detector passes over, if it sees all the others
 
 
@@ -41,7 +44,8 @@ def combine(shots: list[list[SearchedFrame]], moving: Tracks, frames: Tensor) ->
     scores = (moving.scores.logit(1e-3) - _DOUBT * familiarity).sigmoid()
     # A track that mostly lies on the detector's boxes followed a part, and so does what is left of it.
     scores = scores * rest.rows.bincount(minlength=len(scores)) / moving.lengths.clamp(min=1)
-    both = Tracks.join([found._replace(boxes=boxes), Tracks(rest[~goes_on], scores, moving.embeddings)])
+    own_tracks = Tracks(rest[~goes_on], scores, moving.embeddings)
+    both = Tracks.join([found._replace(boxes=boxes), own_tracks, _unexplained(moving._replace(boxes=trusted), kept)])
     return join_handovers(both, KEEP_SCORE, torch.tensor([shot[0].row for shot in shots]))
 
 
@@ -50,6 +54,16 @@ def _are_scraps(found: Tracks, trusted: SparseBoxes, count: int) -> Tensor:
     kept = found.boxes_of(found.scores >= KEEP_SCORE)
     (theirs, times), (main, _) = partners(kept, trusted, len(found.scores)), partners(trusted, kept, max(1, count))
     return (found.lengths < END_BOXES) & (2 * times > found.lengths) & (main[theirs] != torch.arange(len(theirs)))
+
+
+def _unexplained(moving: Tracks, kept: SparseBoxes) -> Tracks:
+    """Doubts where the ``kept`` boxes within motion's fill little of it. More moves there, such as a bus among cars."""
+    boxes = moving.boxes[is_covered(moving.boxes, kept)]
+    own, theirs, _ = overlapping_pairs(boxes, kept, 1e-6)
+    filled = torch.zeros(len(boxes)).index_add(0, own, intersection(boxes.boxes[own], kept.boxes[theirs]))
+    scores = torch.full_like(moving.scores, DOUBTFUL_SCORE)
+    doubts = Tracks(boxes[filled < _FILLED * area(boxes.boxes)], scores, moving.embeddings)
+    return doubts.only(doubts.lengths >= _LASTING)
 
 
 def _halfway_round(boxes: Tensor, moving: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torchtubes.learning.model.groups import pool_tokens
 from torchtubes.learning.model.network import apply_probe
 from torchtubes.learning.training.examples import SAME_KIND, nearest_example
 from torchtubes.learning.training.views import Picture, read_examples, read_picture, write_view
-from torchtubes.ops.boxes import area, enlarge, iom
+from torchtubes.ops.boxes import area, enlarge, iom, iou
 from torchtubes.ops.images import max_blur, pixel_grid
 from torchtubes.segmentation.objects import Segmenter, mask_boxes
 
@@ -25,6 +25,7 @@ _PATCH_LIKENESS, _LIKENESS, _FULL_LIKENESS = SAME_KIND, 0.75, 0.85  # cosines to
 _MOST_TRUST = 0.8  # less than motion's best boxes have
 _LEAST_QUALITY = 0.5
 _MIN_SIZE = 20  # pixels. A smaller object's tokens say little of its outline
+_DISPUTED = (0.2, 0.6)  # IoU with an unsure box: too large for a member of that crowd, too small for that object
 _TAKEN, _APART = 0.5, 0.2  # of the smaller of two boxes, and of two masks
 
 
@@ -64,6 +65,8 @@ def complete(picture: Picture, tokens: Tensor, probe: Tensor, examples: Tensor, 
     order = (area(boxes) * usable).argsort(descending=True, stable=True)
     pixels = pixels[order]
     clashes = pixels @ pixels.T > _APART * torch.minimum(*(pixels.sum(1).unsqueeze(dim) for dim in (0, 1)))
+    fit = iou(boxes[:, None], labels.unsure.to(tokens.device))
+    usable &= ~((fit > _DISPUTED[0]) & (fit < _DISPUTED[1])).any(1)  # only now, so that its parts stay beaten
     rows = order[usable[order] & ~clashes.triu(1).any(0)]
 
     trust = _MOST_TRUST * ((likeness[rows] - SAME_KIND) / (_FULL_LIKENESS - SAME_KIND)).clamp(max=1)
