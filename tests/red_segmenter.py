@@ -7,11 +7,9 @@ import torch
 import torch.nn.functional as F
 from made_results import HEIGHT, WIDTH, make_tubes, tube, walker
 from PIL import Image
-from scipy import ndimage
 
 from torchtubes.io.video import open_video
 from torchtubes.masks.masker import Masker
-from torchtubes.ops.boxes import centres
 from torchtubes.segmentation.sam import Masks
 
 LENGTH = 3
@@ -26,16 +24,6 @@ class RedSegmenter(torch.nn.Module):
         self.images += len(images)
         logits = F.avg_pool2d(images[:, :1].float() - 128, 4) / 20
         logits = logits[:, None].expand(-1, prompts.shape[1], 3, -1, -1)
-        return Masks(logits, logits.new_ones(logits.shape[:3]))
-
-
-class RedBlobs(torch.nn.Module):
-    """Outlines only the red blob at the middle of each prompt."""
-
-    def forward(self, images, prompts):
-        blobs = torch.from_numpy(ndimage.label((images[0, 0] > 200).numpy())[0])
-        x, y = centres(prompts[0]).long().T
-        logits = 20.0 * ((blobs == blobs[y, x, None, None]) & (blobs > 0))[None, :, None] - 10
         return Masks(logits, logits.new_ones(logits.shape[:3]))
 
 

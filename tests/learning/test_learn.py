@@ -8,9 +8,8 @@ import sys
 import pytest
 import torch
 from made_edits import exported, keys_of, painted, save
-from made_results import FRAMES, HEIGHT, WIDTH, tube, walker, write_grouped, write_result
+from made_results import FRAMES, tube, walker, write_grouped, write_result
 from PIL import Image
-from red_segmenter import RedBlobs
 from small_detector import shrink
 
 from torchtubes import Detector, Tubes
@@ -27,7 +26,6 @@ from torchtubes.learning.inference import searching
 from torchtubes.learning.model.storage import FILE_NAME, folder_lock, load_network
 from torchtubes.learning.training import fitting, plan
 from torchtubes.learning.training.pseudo_labels import PseudoLabels
-from torchtubes.learning.training.views import read_picture
 from torchtubes.ops.boxes import iou
 
 BRIEFLY = {"views": 8, "steps": 4, "device": "cpu"}
@@ -128,27 +126,6 @@ def test_a_killed_training_goes_on_to_the_same_detector(tmp_path, monkeypatch):
     learn_collection(results, tmp_path / "broken", **BRIEFLY)
     assert len(steps) == 2 * 4 + 1
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
-
-
-@pytest.mark.parametrize("ignored", [False, True])
-def test_the_segmenter_boxes_a_missed_walker_unless_a_person_set_its_lane_apart(tmp_path, monkeypatch, ignored):
-    results, added = write_result(tmp_path, "a", tube()), []
-    write_result(tmp_path, "b", tube(), tint=60)
-    for name in "ab" * ignored:
-        lane = [0.0, walker(0, 1)[1], WIDTH, HEIGHT]
-        save(results, edits.Ignore(video=keys_of(results, name)[0], target=f"lane of {name}", box=lane))
-
-    def count_new_boxes(views, *_):
-        for view in (view for view in views if view.stem.endswith("completed")):
-            before, after = (read_picture(own)[0] for own in (view.with_stem(view.stem.split("-")[0]), view))
-            added.append(len(after.labels.boxes) - len(before.labels.boxes))
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(training, "load_segmenter", lambda *_: RedBlobs())
-    monkeypatch.setattr(flow, "fit_head", count_new_boxes)
-    with pytest.raises(KeyboardInterrupt):
-        learn_collection(results, tmp_path / "out", views=24, device="cpu")
-    assert len(added) == 12 and any(added) != ignored
 
 
 def test_the_review_outlasts_two_rounds(tmp_path):

@@ -1,5 +1,4 @@
-"""From a collection of results to its detector: cut views, find the groups, box what motion missed, paste collages,
-and train the heads.
+"""From a collection of results to its detector: cut views, find the groups, paste collages, and train the heads.
 
 A labelled set adds views of its own. A first head learns from those alone, and redraws motion's boxes in their style.
 """
@@ -20,7 +19,6 @@ from torchtubes.learning.model.groups import find_groups
 from torchtubes.learning.model.network import DetectorNetwork
 from torchtubes.learning.model.storage import Description, identify
 from torchtubes.learning.training.collages import make_collages
-from torchtubes.learning.training.completing import complete_views, completed_file
 from torchtubes.learning.training.cuts import cut_image_views, cut_views
 from torchtubes.learning.training.examples import Examples, collect_examples, with_classes_of
 from torchtubes.learning.training.fitting import fit_head
@@ -55,8 +53,6 @@ def train_detector(
         examples = with_classes_of(true, collect_examples(of_images + of_videos, plan.named, backbone))
     else:
         examples = collect_examples(of_images + of_videos, plan.named, backbone)
-        if of_videos and segmenter is not None:
-            of_videos = _complete(of_videos, examples, backbone, segmenter)
     groups, group_names = find_groups(
         examples.pooled, examples.weights, examples.names, torch.Generator().manual_seed(seed)
     )
@@ -102,24 +98,11 @@ def _cut(plan: TrainingPlan, backbone: DinoTokens, segmenter: Segmenter | None, 
     return of_images, [own for own in of_videos if own]
 
 
-@stage("completing")
-def _complete(files: _Files, examples: Examples, backbone: DinoTokens, segmenter: Segmenter) -> _Files:
-    """Every second view, for speed. In the others, the probe keeps such objects out of the background."""
-    if missing := [view for own in files for view in own[::2] if not completed_file(view).exists()]:
-        with progress_bar("Boxing what motion missed", len(missing)) as progress:
-            complete_views(missing, _probe_of(files, backbone), examples.pooled, segmenter, progress)
-    return [[*map(completed_file, own[::2]), *own[1::2]] for own in files]
-
-
-def _probe_of(files: _Files, backbone: DinoTokens) -> Tensor:
-    device = backbone.mean.device
-    return fit_object_probe(lambda: (read_views([view], device) for own in files for view in own), len(files))
-
-
 @stage("collages")
 def _with_collages(files: _Files, backbone: DinoTokens, seed: int) -> tuple[Tensor, list[Path]]:
     """The probe for objects, and all the views followed by their collages."""
-    views, probe = [*chain.from_iterable(files)], _probe_of(files, backbone)
+    views = [*chain.from_iterable(files)]
+    probe = fit_object_probe(lambda: (read_views([view], backbone.mean.device) for view in views), len(files))
     with progress_bar("Making collages", len(views)) as progress:
         collages = [file for own in files for file in make_collages(own, views, probe.cpu(), backbone, seed, progress)]
     return probe, views + collages

@@ -25,7 +25,6 @@ class Labels(NamedTuple):
     trust: Tensor  # [N], in 0..1
     unsure: Tensor  # [M, 4]: neither object nor background
     rejected: Tensor  # [R, 4]: a person said that these are no objects
-    ignored: Tensor = torch.zeros(0, 4)  # those of ``unsure`` that a person set apart, so that nothing is guessed there
 
 
 class Targets(NamedTuple):

@@ -132,7 +132,7 @@ def _apply(cut: _Cut, frame: Tensor, labels: Labels) -> tuple[Tensor, Labels, Te
     boxes, rejected = (clip(part, SIDE, SIDE) for part in (boxes[shown], rejected[_shows(rejected)]))
     return (
         pixels.flip(2) if cut.mirrored else pixels,
-        Labels(boxes, labels.trust[rows], torch.cat(unsure), rejected, in_view(labels.ignored)),
+        Labels(boxes, labels.trust[rows], torch.cat(unsure), rejected),
         rows,
     )
 

@@ -84,8 +84,10 @@ class PseudoLabels:
         """Those of one frame, and the name that each trusted box has been given."""
         trusted, unsure, rejected = (own[own.columns == column] for own in (self.trusted, self.unsure, self.rejected))
         frame = self.table.tubes.frames[column]
-        regions = [region.box for region in self.table.regions.values() if region.covers(frame)]
-        ignored = torch.tensor(regions, dtype=torch.float32).reshape(-1, 4)
+        regions: list[Tensor] = [
+            torch.tensor([region.box], dtype=torch.float32)
+            for region in self.table.regions.values()
+            if region.covers(frame)
+        ]
         names = [self.table.rows[row].name for row in trusted.rows.tolist()]
-        unknown = torch.cat([unsure.boxes, ignored])
-        return Labels(trusted.boxes, trusted.box_scores, unknown, rejected.boxes, ignored), names
+        return Labels(trusted.boxes, trusted.box_scores, torch.cat([unsure.boxes, *regions]), rejected.boxes), names
